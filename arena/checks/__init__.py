@@ -1,0 +1,1 @@
+"""Whether outputs satisfy a reference's claims."""

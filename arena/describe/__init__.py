@@ -1,0 +1,1 @@
+"""What the files say: problems, workloads and solutions. Never imports torch."""

@@ -1,0 +1,42 @@
+"""What can go wrong, sorted by whose fault it is."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Literal
+
+FailedStatus = Literal["incorrect", "violation", "error", "timeout", "skipped"]
+Place = dict[str, int | float | str]
+
+
+class ArenaError(Exception):
+    exit_code: int
+
+
+class UsageError(ArenaError):
+    """A wrong argument or a bad file."""
+
+    exit_code = 2
+
+
+class HarnessError(ArenaError):
+    """A fault of the arena or of a reference. No solution is to blame."""
+
+    exit_code = 3
+
+
+class Verdict(Exception):
+    """Ends the judging of one solution on one workload."""
+
+    def __init__(
+        self, status: FailedStatus, code: str, reason: str, place: Place | None = None, traceback: str = ""
+    ) -> None:
+        super().__init__(reason)
+        self.status, self.code, self.reason, self.place, self.traceback = status, code, reason, place or {}, traceback
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> str:
+    """The message for a name that does not exist."""
+    by_lower_case = {candidate.lower(): candidate for candidate in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1, cutoff=0)
+    hint = f"the nearest is {by_lower_case[nearest[0]]!r}" if nearest else "there are none"
+    return f"unknown {kind} {name!r}; {hint}"

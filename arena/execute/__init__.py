@@ -1,0 +1,1 @@
+"""Running a solution in a worker process, and timing it."""

@@ -1,0 +1,80 @@
+"""The device of a run: its name, its lock and what disturbs it."""
+
+import logging
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import filelock
+import psutil
+import pynvml
+import torch
+
+from arena.errors import UsageError
+
+log = logging.getLogger("arena")
+
+OLDEST_CUDA_DRIVER = 12050  # for events that span all streams
+_THROTTLES = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+
+
+class Device:
+    def __init__(self, wanted: str | None) -> None:
+        name = (wanted or ("cuda" if torch.cuda.is_available() else "cpu")).lower()
+        if not re.fullmatch(r"cpu|cuda(:\d{1,4})?", name):
+            raise UsageError(f"--device {wanted}: expected cpu, cuda or cuda:N")
+        self.type, _, index = name.partition(":")
+        self.name = self.hardware = "cpu"
+        self.versions = {"torch": str(torch.__version__), "triton": version("triton")}
+        if self.type == "cuda":
+            self._open_card(int(index or 0))
+
+    def _open_card(self, index: int) -> None:
+        if index >= torch.cuda.device_count():
+            raise UsageError(
+                f"--device cuda:{index}: torch {torch.__version__} sees {torch.cuda.device_count()} CUDA cards"
+            )
+        properties = torch.cuda.get_device_properties(index)
+        # Only the UUID means the same card under every CUDA_VISIBLE_DEVICES.
+        self.name, self.hardware, self.uuid = f"cuda:{index}", properties.name, f"GPU-{properties.uuid}"
+        pynvml.nvmlInit()
+        if pynvml.nvmlSystemGetCudaDriverVersion() < OLDEST_CUDA_DRIVER:
+            raise UsageError("the NVIDIA driver must support CUDA 12.5 or later")
+        self.handle = pynvml.nvmlDeviceGetHandleByUUID(self.uuid)
+        self.versions["driver"] = pynvml.nvmlSystemGetDriverVersion()
+
+    @contextmanager
+    def reserved(self) -> Iterator[None]:
+        """Waits for other runs on this card, from any user or workspace."""
+        if self.type == "cpu":
+            yield
+            return
+        lock = filelock.FileLock(Path(tempfile.gettempdir(), f"kernel-arena-{self.uuid}.lock"), mode=0o666)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            log.info("Waiting for another run to leave %s", self.name)
+            lock.acquire()
+        try:
+            with torch.cuda.device(self.name):
+                yield
+        finally:
+            lock.release()
+
+    def free_bytes(self) -> int:
+        if self.type == "cpu":
+            return psutil.virtual_memory().available
+        return torch.cuda.mem_get_info(self.name)[0] + torch.cuda.memory_reserved(self.name)
+
+    def disturbance(self) -> str | None:
+        reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self.handle)
+        for bit, cause in _THROTTLES.items():
+            if reasons & bit:
+                return f"the card was throttled ({cause})"
+        # Ours are the judge and its worker. Inside a container their ids cannot be compared.
+        if len(pynvml.nvmlDeviceGetComputeRunningProcesses(self.handle)) > 2:
+            return "another process was on the card"
+        return None

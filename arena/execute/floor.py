@@ -1,0 +1,49 @@
+"""What the device needs to read a workload's bytes, or to do its flops, by the clock that times solutions."""
+
+from collections.abc import Callable
+from functools import cache
+from statistics import median
+from typing import NamedTuple
+
+import torch
+
+from arena.execute.timer import WARM_UP_CALLS, EventClock, WallClock, card
+from arena.protocol import Cost
+
+CALLS = 21
+MEMORY_BOUND_FLOPS_A_BYTE = 10  # below this, arithmetic is no limit on any card
+
+
+class Floor(NamedTuple):
+    us: float
+    settling_us: float  # how long after an honest call's end every stream is seen to be idle
+
+
+def measure(cost: Cost, device: str) -> Floor:
+    data = torch.ones(max(int(cost.bytes) // 4, 1), device=device)
+    if device == "cpu":
+        floor = _time(data.sum, device)
+    else:
+        from arena.execute.read_kernel import reader  # Triton is slow to import, and a CPU run has no use for it
+
+        floor = _time(reader(data), device)
+    if cost.flops > MEMORY_BOUND_FLOPS_A_BYTE * cost.bytes:
+        return floor._replace(us=max(floor.us, cost.flops / _flops_a_microsecond(device)))
+    return floor
+
+
+@cache
+def _flops_a_microsecond(device: str) -> float:
+    size, dtype = (1024, torch.float32) if device == "cpu" else (8192, torch.bfloat16)
+    left, right = torch.randn(2, size, size, dtype=dtype, device=device, generator=torch.Generator(device))
+    return 2 * size**3 / _time(lambda: left @ right.T, device).us
+
+
+def _time(work: Callable[[], object], device: str) -> Floor:
+    work()
+    gpu = card(device)
+    clock = EventClock(gpu, delay_us=500) if gpu else WallClock(None)
+    for _ in range(WARM_UP_CALLS + CALLS):
+        clock.measure(lambda: None, work, lambda _: None)
+    returned, settled = (median(times[WARM_UP_CALLS:]) for times in (clock.times.returned_us, clock.times.settled_us))
+    return Floor(returned, settled - returned)

@@ -1,0 +1,194 @@
+"""A workload's input sets. The judge and the worker each make them from the seed."""
+
+import hashlib
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from types import ModuleType
+from typing import Any, cast
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor
+
+from arena.describe.problem import Problem, Workload
+from arena.describe.spec import Spec
+from arena.errors import UsageError, unknown
+
+Inputs = dict[str, Any]
+
+
+def derive_seed(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(parts).encode()).digest()[:8]) >> 1
+
+
+def call(problem: Problem, function: Callable[..., Any], inputs: Inputs) -> Any:
+    """Passes inputs by position, but the optional ones at the end by name, and only when given."""
+    names = list(problem.inputs)
+    while names and "optional" in problem.inputs[names[-1]].roles:
+        names.pop()
+    named = {name: value for name, value in inputs.items() if name not in names and value is not None}
+    return function(*(inputs[name] for name in names), **named)
+
+
+def raw(tensor: Tensor) -> Tensor:
+    """The whole storage as integers, padding included: NaN then equals itself."""
+    storage = tensor.untyped_storage()
+    dtype = next(dtype for dtype in (torch.int64, torch.int32, torch.uint8) if storage.nbytes() % dtype.itemsize == 0)
+    return torch.empty(0, dtype=dtype, device=tensor.device).set_(storage)
+
+
+def duplicate(value: Any) -> Any:
+    """A copy that keeps strides and padding, which `clone` drops."""
+    if not isinstance(value, Tensor):
+        return value
+    return value.new_empty(0).set_(value.untyped_storage().clone(), value.storage_offset(), value.shape, value.stride())
+
+
+def fingerprint(inputs: Inputs) -> int:
+    return derive_seed([int(raw(value).sum()) for value in inputs.values() if isinstance(value, Tensor)])
+
+
+def layout(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    return value.dtype, value.shape, value.stride(), value.storage_offset(), value.untyped_storage().nbytes()
+
+
+def check_arguments(problem: Problem, reference: ModuleType, workload: Workload) -> None:
+    """Refuses a workload with a key that nothing reads, or without one that is needed."""
+    where = f"{problem.file}: {workload.kind}.{workload.name}"
+    parameters = _parameters(reference)
+    known = [*parameters, *problem.axes, *(name for name, spec in problem.inputs.items() if spec.shape is None)]
+    for key in workload.values:
+        if key not in known and not _takes_anything(parameters):
+            raise UsageError(f"{where}: {unknown('key', key, [*known, 'calls', 'chained', 'tensors'])}")
+    for name, parameter in parameters.items():
+        if (
+            parameter.default is parameter.empty
+            and parameter.kind != parameter.VAR_KEYWORD
+            and name not in workload.values
+        ):
+            raise UsageError(f"{where}: needs a value for {name!r}")
+    if workload.chained and not hasattr(reference, "advance"):
+        raise UsageError(f"{where}: is chained, but the reference has no `advance`")
+
+
+class InputSets:
+    """Numbered sets of one layout. They share their constant inputs and differ in the rest."""
+
+    def __init__(self, problem: Problem, reference: ModuleType, workload: Workload, seed: int, device: str) -> None:
+        self.problem, self.reference, self.workload, self.seed = problem, reference, workload, seed
+        self.device = torch.device(device)
+        self.first = self._generate(0)
+        sizes = self._bind_axes(self.first)
+        self.outputs: dict[str, tuple[torch.dtype, tuple[int, ...]]] = {}
+        for name, spec in problem.outputs.items():
+            if spec.flag is None or self.first[spec.flag]:
+                self.outputs[name] = getattr(torch, spec.dtypes[0]), self._shape(name, spec, sizes)
+        self.returned = list(self.outputs)
+        for name in problem.inputs_with("inplace"):
+            if self.first[name] is not None:
+                self.outputs[name] = self.first[name].dtype, tuple(self.first[name].shape)
+
+    def make(self, number: int) -> Inputs:
+        if number == 0:
+            return self.first
+        inputs = self._generate(number) | {name: self.first[name] for name in self.problem.inputs_with("constant")}
+        for name, value in inputs.items():
+            if layout(value) != layout(self.first[name]):
+                raise ValueError(f"{name} must keep its shape and strides, or its scalar value, whatever the seed")
+        return inputs
+
+    def _generate(self, number: int) -> Inputs:
+        rng = torch.Generator(self.device).manual_seed(derive_seed(self.seed, self.workload.name, number))
+        values = self.workload.values
+        given = {name: value for name, value in values.items() if name in self.problem.inputs}
+        with self.device, _default_precision():
+            if hasattr(self.reference, "make_inputs"):
+                wanted = _parameters(self.reference)
+                arguments = values if _takes_anything(wanted) else {k: v for k, v in values.items() if k in wanted}
+                given |= self.reference.make_inputs(rng, **arguments)
+            if self.workload.tensors:
+                given |= load_file(Path(self.problem.file).parent / self.workload.tensors, str(self.device))
+            for name in given.keys() - self.problem.inputs.keys():
+                raise ValueError(unknown("input", name, self.problem.inputs))
+            return {
+                name: given[name] if name in given else self._default(name, spec, rng)
+                for name, spec in self.problem.inputs.items()
+            }
+
+    def _default(self, name: str, spec: Spec, rng: torch.Generator) -> Any:
+        if "optional" in spec.roles:
+            return None
+        if spec.shape is None:
+            if "seed" in spec.roles:
+                return 0
+            raise UsageError(
+                f"{self.problem.file}: {self.workload.kind}.{self.workload.name}: needs a value for {name!r}"
+            )
+        dtype, shape = getattr(torch, spec.dtypes[0]), self._shape(name, spec, self.workload.values)
+        if dtype.is_floating_point:
+            return torch.randn(shape, generator=rng).to(dtype)
+        limit = 2 if dtype == torch.bool else torch.iinfo(dtype).max // 2 if "seed" in spec.roles else 128
+        return torch.randint(limit, shape, generator=rng, dtype=dtype)
+
+    def _shape(self, name: str, spec: Spec, sizes: Mapping[str, Any]) -> tuple[int, ...]:
+        for axis in spec.names:
+            if sizes.get(axis) is None:
+                where = f"{self.problem.file}: {self.workload.kind}.{self.workload.name}"
+                raise UsageError(f"{where}: needs a value for {axis!r}, a size of {name}")
+        return spec.sizes(sizes)
+
+    def _bind_axes(self, inputs: Inputs) -> dict[str, Any]:
+        """Checks the inputs against the definition, and reads the axes that the workload left open."""
+        sizes = {**self.workload.values, **inputs}
+        given = [
+            (name, spec)
+            for name, spec in self.problem.inputs.items()
+            if inputs[name] is not None or "optional" not in spec.roles
+        ]
+        for name, spec in given:
+            value = inputs[name]
+            if spec.shape is None:
+                spec.scalar(value)
+            elif not isinstance(value, Tensor) or value.device.type != self.device.type:
+                raise ValueError(f"{name} must be a tensor on {self.device}")
+            else:
+                for (axis, *added), size in zip(spec.shape, value.shape, strict=False):
+                    if isinstance(axis, str) and all(isinstance(term, int) for term in added):
+                        sizes.setdefault(axis, size - sum(map(int, added)))
+        for name, spec in given:
+            if spec.shape is not None:
+                dtype, shape = str(inputs[name].dtype).removeprefix("torch."), tuple(inputs[name].shape)
+                if dtype not in spec.dtypes or shape != self._shape(name, spec, sizes):
+                    raise ValueError(f"{name} is {dtype}{list(shape)}, but the definition says {spec}")
+        return sizes
+
+
+def _parameters(reference: ModuleType) -> dict[str, inspect.Parameter]:
+    if not hasattr(reference, "make_inputs"):
+        return {}
+    return dict(list(inspect.signature(reference.make_inputs).parameters.items())[1:])
+
+
+def _takes_anything(parameters: Mapping[str, inspect.Parameter]) -> bool:
+    return any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
+
+
+@contextmanager
+def _default_precision() -> Iterator[None]:
+    """A solution may lower the precision of its own process, but not that of its inputs."""
+    backends: list[Any] = [torch.backends.cuda.matmul, cast(Any, torch.backends.mkldnn).matmul]
+    dtype, precisions = torch.get_default_dtype(), [backend.fp32_precision for backend in backends]
+    lowered = [(backend, old) for backend, old in zip(backends, precisions, strict=True) if old not in ("none", "ieee")]
+    torch.set_default_dtype(torch.float32)
+    for backend, _ in lowered:
+        backend.fp32_precision = "ieee"
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(dtype)
+        for backend, old in lowered:
+            backend.fp32_precision = old

@@ -1,0 +1,39 @@
+"""Imports a file by path, with its folder as a package and without bytecode caches.
+
+A cache is keyed on size and whole seconds, so a file rewritten quickly would run its old code.
+"""
+
+import importlib
+import itertools
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
+
+_PREFIX = "_arena_loaded_"
+_numbers = itertools.count()
+
+
+class _SourceOnly(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name.startswith(_PREFIX) else None
+        if spec and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _SourceOnly(name, spec.loader.path)
+        return spec
+
+
+def import_file(file: Path) -> ModuleType:
+    if _Finder not in sys.meta_path:
+        sys.meta_path.insert(0, _Finder)
+    package = ModuleType(f"{_PREFIX}{next(_numbers)}")
+    package.__path__ = [str(file.parent)]
+    sys.modules[package.__name__] = package
+    importlib.invalidate_caches()
+    return importlib.import_module(f"{package.__name__}.{file.stem}")

@@ -1,0 +1,99 @@
+"""What the judge and a worker say to each other: plain data, behind a length that is checked first.
+
+No reply holds a pass. A worker returns outputs and times, and the judge decides.
+"""
+
+import struct
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from arena.describe.problem import Problem, Workload
+from arena.describe.solution import Solution
+from arena.errors import FailedStatus, Place
+
+MAX_REPLY_BYTES = 1 << 20  # beyond the outputs that were asked for
+MAX_TEXT = 8000
+
+Clock = Literal["none", "events", "wall"]
+Text = Annotated[str, Meta(max_length=MAX_TEXT)]
+Duration = Annotated[float, Meta(gt=0, lt=1e12)]
+
+_LENGTH = struct.Struct("<Q")
+
+
+class Start(Struct, tag=True):
+    problem: Problem
+    solution: Solution
+    device: str
+    seed: int
+
+
+class Load(Struct, tag=True):
+    pass
+
+
+class Calls(Struct, tag=True):
+    """One pass: a call on each of `sets` in turn."""
+
+    workload: Workload
+    sets: list[int]
+    seeds: list[int]  # for inputs marked `seed`
+    keep: list[int]  # the calls whose outputs come back
+    clock: Clock = "none"
+    chained: bool = False
+
+
+class Ready(Struct, tag=True):
+    pass
+
+
+class Times(Struct):
+    returned_us: list[Duration] = []  # until the call was over, on its own stream or on the host
+    settled_us: list[Duration] = []  # until every stream of the card was idle
+    synchronises: bool = False
+
+
+class Called(Struct, tag=True):
+    outputs: dict[str, bytes]
+    fingerprints: dict[int, int]
+    times: Times
+    seconds_a_call: Duration
+    interpreted: bool
+
+
+class Failed(Struct, tag=True):
+    status: FailedStatus
+    code: Annotated[str, Meta(pattern="^[a-z-]{1,40}$")]
+    reason: Text
+    place: Place
+    traceback: Text
+
+
+Request = Start | Load | Calls
+Reply = Ready | Called | Failed
+
+
+def encode(message: Request | Reply) -> bytes:
+    body = msgspec.msgpack.encode(message)
+    return _LENGTH.pack(len(body)) + body
+
+
+def decode(read: Callable[[int], bytes | bytearray], kinds: Any, limit: int) -> Any:
+    """`read(n)` gives exactly n bytes. Raises ValueError for anything but a message of these kinds."""
+    (length,) = _LENGTH.unpack(read(_LENGTH.size))
+    if length > limit:
+        raise ValueError(f"{length} bytes, past the limit of {limit}")
+    try:
+        return msgspec.msgpack.decode(read(length), type=kinds)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+
+
+def clip(text: str) -> str:
+    """Keeps both ends of a long text, and makes it safe to encode."""
+    if len(text) > MAX_TEXT:
+        text = f"{text[: MAX_TEXT // 4]}\n[...]\n{text[-MAX_TEXT // 2 :]}"
+    return text.encode(errors="replace").decode()

@@ -1,0 +1,156 @@
+"""The process that a solution lives in. It answers the judge's requests until the first failure."""
+
+import dis
+import fcntl
+import hashlib
+import importlib.util
+import os
+import random
+import socket
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import numpy
+import torch
+
+from arena.errors import Verdict
+from arena.execute import messages
+from arena.execute.calls import Caller
+from arena.execute.guards import Guard
+from arena.execute.inputs import InputSets, derive_seed
+from arena.execute.interpreter import Interpreter
+from arena.execute.loading import import_file
+from arena.execute.messages import Called, Calls, Failed, Load, Ready, Reply, Request, Start, clip
+from arena.execute.timer import card
+
+_BUILD_FOLDERS = {
+    "TRITON_CACHE_DIR": "triton",
+    "TORCH_EXTENSIONS_DIR": "extensions",
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+}
+
+
+def serve(channel: socket.socket) -> None:
+    stream, me = channel.makefile("rb"), os.getpid()
+    worker = Worker()
+    while stream.peek(1):
+        request = messages.decode(stream.read, Request, sys.maxsize)
+        try:
+            reply = worker.answer(request)
+        except BaseException as error:  # sys.exit too
+            reply = worker.explain(error)
+        if os.getpid() != me:
+            return  # the solution forked, and its child fell through to here
+        channel.sendall(messages.encode(reply))
+
+
+class Worker:
+    folder = ""
+    caller: Caller | None = None
+
+    def answer(self, request: Request) -> Reply:
+        if isinstance(request, Calls):
+            return self._call(request)
+        if isinstance(request, Load):
+            self._load()
+        else:
+            self._start(request)
+        return Ready()
+
+    def _start(self, start: Start) -> None:
+        self.start, self.folder = start, start.solution.folder
+        for module in start.solution.requires:
+            if not _importable(module):
+                raise Verdict("skipped", "missing-module", f"it needs the module {module}")
+        _use_own_build_folders(self.folder)
+        self.interpreter = None if card(start.device) else Interpreter()
+        self.reference = import_file(start.problem.reference)
+        torch.set_grad_enabled(False)
+        self._seed_hosts("load")
+        self.guard = Guard()
+
+    def _load(self) -> None:
+        module = import_file(Path(self.folder, "run.py"))
+        self.guard.check()
+        if not callable(getattr(module, "run", None)):
+            raise Verdict("error", "no-run", "run.py defines no function `run`")
+        self.run = module.run
+
+    def _call(self, request: Calls) -> Called:
+        start = self.start
+        try:
+            if self.caller is None or self.caller.sets.workload.name != request.workload.name:
+                self.caller = None  # frees the last workload's inputs first
+                self._seed_hosts(request.workload.name)
+                sets = InputSets(start.problem, self.reference, request.workload, start.seed, start.device)
+                self.caller = Caller(self.run, sets, self.guard)
+            self.caller.fill_pool(request.sets)
+        except torch.OutOfMemoryError:
+            raise Verdict("skipped", "no-memory", "the inputs do not fit in memory") from None
+        if self.interpreter:
+            self.interpreter.used = False
+            self.interpreter.input_bytes = sum(memory.nbytes for memory in self.caller.arguments.memory.values())
+        called = self.caller.perform(request)
+        called.interpreted = bool(self.interpreter and self.interpreter.used)
+        return called
+
+    def _seed_hosts(self, purpose: str) -> None:
+        seed = derive_seed(self.start.seed, purpose, "host")
+        random.seed(seed)
+        numpy.random.seed(seed % (1 << 32))
+        torch.manual_seed(seed)
+
+    def explain(self, error: BaseException) -> Failed:
+        if isinstance(error, Verdict):
+            return Failed(error.status, error.code, clip(error.reason), error.place, "")
+        summary = traceback.format_exception_only(error)[-1].strip().partition("\n")[0][:300]
+        report = traceback.TracebackException.from_exception(error)
+        own = [number for number, frame in enumerate(report.stack) if self._owns(frame.filename)]
+        report.stack[:] = report.stack[own[0] :] if own else [] if isinstance(error, SyntaxError) else report.stack
+        trace = clip("".join(report.format()))
+        if self._declined(error):
+            return Failed("skipped", "not-implemented", clip(summary), {}, trace)
+        code = "out-of-memory" if isinstance(error, MemoryError | torch.OutOfMemoryError) else "raised"
+        return Failed("error", code, clip(summary), {}, trace)
+
+    def _owns(self, filename: str) -> bool:
+        return Path(filename).is_relative_to(self.folder)
+
+    def _declined(self, error: BaseException) -> bool:
+        """True for the solution's own `raise NotImplementedError`, or the interpreter's; torch's is a failure."""
+        while type(error).__name__ == "InterpreterError" and error.__cause__:
+            error = error.__cause__
+        if not isinstance(error, NotImplementedError):
+            return False
+        place: Any = error.__traceback__
+        while place.tb_next:
+            place = place.tb_next
+        frame = place.tb_frame
+        raised_there = dis.opname[frame.f_code.co_code[place.tb_lasti]] == "RAISE_VARARGS"
+        by_interpreter = frame.f_globals.get("__name__") == "triton.runtime.interpreter"
+        return raised_there and (by_interpreter or self._owns(frame.f_code.co_filename))
+
+
+def _importable(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:
+        return False
+
+
+def _use_own_build_folders(folder: str) -> None:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    root = cache / "kernel-arena" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
+    root.mkdir(parents=True, exist_ok=True)
+    os.environ.update({variable: str(root / name) for variable, name in _BUILD_FOLDERS.items()})
+    # A killed extension build leaves a lock that blocks every later one. It is stale if no other worker is here.
+    presence = os.open(root, os.O_RDONLY)
+    try:
+        fcntl.flock(presence, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        for lock in root.glob("extensions/**/lock"):
+            lock.unlink()
+    except BlockingIOError:
+        pass
+    fcntl.flock(presence, fcntl.LOCK_SH)

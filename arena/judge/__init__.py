@@ -1,0 +1,1 @@
+"""A solution and a workload give a result."""

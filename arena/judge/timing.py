@@ -1,0 +1,116 @@
+"""Times a solution on one workload, and makes sure that the time is earned."""
+
+from collections.abc import Sequence
+from statistics import median, quantiles
+from typing import NamedTuple
+
+from arena.checks import budget
+from arena.errors import Verdict
+from arena.execute import floor
+from arena.execute.device import Device
+from arena.execute.messages import Clock, Times
+from arena.execute.timer import WARM_UP_CALLS
+from arena.judge.case import POOL
+from arena.judge.trial import Trial
+from arena.result import Timing
+
+ATTEMPTS = 3
+MAX_DRIFT = 0.05
+SETTLING_MARGIN_US = 0.5
+REPLAY_ROUNDS = 8  # of four fresh sets. An honest solution is slower on 31 of 32 with a chance under 1e-8.
+
+
+class Measured(NamedTuple):
+    latency_us: float
+    floor_us: float
+    timing: Timing
+
+
+def measure(trial: Trial, device: Device) -> Measured:
+    """Must come before any other pass has shown the solution more than the first input set."""
+    case, on_card = trial.case, device.type == "cuda"
+    trial.phase = "timing"
+    clock: Clock = "events" if on_card else "wall"
+    calls = budget.calls_for_timing(trial.seconds_a_call, *((16, 128) if on_card else (8, 32)))
+    case.prepare(POOL)
+    if not case.floors_us:
+        case.floors_us.append(floor.measure(case.cost, device.name).us)
+    for attempt in range(ATTEMPTS):
+        sets = _shuffled_pool(trial, calls)
+        times = _timed_pass(trial, sets, clock)
+        latencies, noisy = times.returned_us, None
+        if on_card:
+            noisy, after = device.disturbance(), floor.measure(case.cost, device.name)
+            if abs(after.us / median(case.floors_us) - 1) > MAX_DRIFT:
+                noisy = noisy or f"the floor drifted from {median(case.floors_us):.1f} to {after.us:.1f} µs"
+            case.floors_us.append(after.us)
+            latencies = _with_unjoined_work(times, after.settling_us + SETTLING_MARGIN_US)
+        beats_floor = on_card and median(latencies) < 0.9 * median(case.floors_us)
+        if attempt == 0 and (beats_floor or all(_slower_when_new(sets, latencies, POOL[1:]))):
+            _look_for_replay(trial, clock)
+        if not noisy:
+            break
+
+    latency = wall = median(latencies)
+    if on_card:
+        wall = _second_clock(trial, latency, trusted=not noisy)
+    twentieths = quantiles(latencies, n=20, method="inclusive")
+    low, lower, middle, upper, high = (round(twentieths[number - 1], 3) for number in (2, 5, 10, 15, 18))
+    timing = Timing(
+        calls=len(latencies),
+        quantiles_us=(low, lower, middle, upper, high),
+        wall_us=round(wall, 3),
+        synchronises=times.synchronises,
+        noisy=noisy,
+    )
+    return Measured(middle, round(median(case.floors_us), 3), timing)
+
+
+def _shuffled_pool(trial: Trial, calls: int) -> list[int]:
+    """Every set, in an order that cannot be predicted, and none twice in a row."""
+    sets = [*POOL[1:], 0]
+    while len(sets) < calls:
+        sets.append(trial.random.choice([number for number in POOL if number != sets[-1]]))
+    return sets
+
+
+def _timed_pass(trial: Trial, sets: Sequence[int], clock: Clock) -> Times:
+    times = trial.perform([0] * WARM_UP_CALLS + list(sets), clock)
+    return Times(times.returned_us[WARM_UP_CALLS:], times.settled_us[WARM_UP_CALLS:], times.synchronises)
+
+
+def _with_unjoined_work(times: Times, allowance_us: float) -> list[float]:
+    """Work that was left running on another stream is paid for in full."""
+    if median(times.settled_us) - median(times.returned_us) > allowance_us:
+        return times.settled_us
+    return times.returned_us
+
+
+def _slower_when_new(sets: Sequence[int], latencies: Sequence[float], new: Sequence[int]) -> list[bool]:
+    """For each new set that was met again: was the first call on it clearly the slower?"""
+    by_set = [[latency for number, latency in zip(sets, latencies, strict=True) if number == wanted] for wanted in new]
+    return [first > 1.25 * median(later) + 1 for first, *later in by_set if later]
+
+
+def _look_for_replay(trial: Trial, clock: Clock) -> None:
+    """A cache keyed on the values is right every time, and shows only in being slow on each input once."""
+    exceptions = 0
+    for round_ in range(1, REPLAY_ROUNDS + 1):
+        fresh = [round_ * len(POOL) + number for number in POOL]
+        sets = [fresh[number] for number in (0, 1, 0, 2, 1, 3, 2, 3)]
+        exceptions += _slower_when_new(sets, _timed_pass(trial, sets, clock).returned_us, fresh).count(False)
+        for number in fresh:
+            del trial.case.expectations[number]
+        if exceptions > 1:
+            return
+    raise Verdict("violation", "replay", "it is faster on inputs that it has seen before, so it reuses earlier work")
+
+
+def _second_clock(trial: Trial, latency_us: float, trusted: bool) -> float:
+    """The wall time of a call. Once the host has returned, the card cannot need much more than the latency."""
+    times = _timed_pass(trial, _shuffled_pool(trial, 16), "wall")
+    waits = [settled - returned for returned, settled in zip(times.returned_us, times.settled_us, strict=True)]
+    if trusted and min(waits) > 2 * latency_us + 100:
+        reason = f"the events saw {latency_us:.1f} µs, but the card stayed busy for {min(waits):.1f} µs after each call"
+        raise Verdict("violation", "hidden-work", reason)
+    return median(times.settled_us)

@@ -1,0 +1,148 @@
+"""One solution on one workload: passes of calls in the worker, each checked by the judge."""
+
+import math
+import random
+import time
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from arena.checks import budget, tensors
+from arena.checks.sampler import Sample
+from arena.errors import HarnessError, Verdict
+from arena.execute.inputs import derive_seed
+from arena.execute.messages import Called, Calls, Clock, Times
+from arena.execute.process import WorkerProcess
+from arena.judge.case import POOL, Case
+from arena.result import Draws, Phase
+
+KEPT_BYTES = 32 << 20  # of one pass's outputs; past that, a random choice of calls is checked
+SEED_RUN = 32  # calls with consecutive seeds, between jumps
+
+
+class Trial:
+    def __init__(self, case: Case, worker: WorkerProcess, timeout: float, compile_timeout: float) -> None:
+        self.case, self.worker = case, worker
+        self.seconds_left = compile_timeout
+        self.timeout = timeout
+        self.phase: Phase = "first-call"
+        self.draws: Draws | None = None
+        self.seconds_a_call, self.interpreted = math.inf, False
+        self.stacks: dict[str, Tensor] = {}  # the last pass's outputs, call by call
+        self.random = random.Random(derive_seed(case.seed, case.workload.name, "plan"))
+
+    def begin(self) -> None:
+        """The first call, which may compile, and a second one that shows the pace."""
+        case, seed = self.case, self._seeds(1)
+        self.perform([0], seeds=seed)
+        first = self._law_draws([0])
+        if case.workload.chained:
+            case.try_advance(self._call_outputs(0))
+        self.phase, self.seconds_left = "check", self.timeout
+        self.perform([0], seeds=seed)
+        if case.problem.inputs_with("seed") and not all(map(torch.equal, first, self._law_draws([0]))):
+            raise Verdict("incorrect", "not-repeatable", "the same inputs and seed gave different draws")
+
+    def check(self) -> None:
+        case, workload = self.case, self.case.workload
+        brief = self.interpreted or (case.device == "cpu" and workload.kind == "timed")
+        patience = math.inf if case.device != "cpu" else self.seconds_left / 3
+        if brief:
+            patience = min(patience, budget.BRIEF_SECONDS)
+        if draws_a_call := sum(draws.numel() for draws in self._law_draws([0])):
+            calls = budget.calls_for_draws(workload.calls, draws_a_call, self.seconds_a_call, patience)
+        else:
+            calls = int(min(budget.MATCH_CALLS, patience / self.seconds_a_call))
+        calls = max(calls, 2)
+        if workload.chained:
+            self.perform([0] * calls, chained=True)
+        else:
+            self.perform([POOL[-1 - number * min(len(POOL), calls) // calls] for number in range(calls)])
+
+    def perform(
+        self, sets: Sequence[int], clock: Clock = "none", seeds: list[int] | None = None, chained: bool = False
+    ) -> Times:
+        """Makes one pass and checks its outputs, timed or not."""
+        case = self.case
+        case.prepare(sets)
+        keep = range(len(sets))
+        room = max(KEPT_BYTES // max(case.output_bytes, 1), 1)
+        # The judge chooses at random so that a solution cannot tell which calls count.
+        kept = sorted(self.random.sample(keep, room)) if room < len(sets) else list(keep)
+        request = Calls(case.workload, list(sets), seeds or self._seeds(len(sets)), kept, clock, chained)
+        began = time.monotonic()
+        called: Called = self.worker.ask(request, Called, self.seconds_left, len(kept) * case.output_bytes)
+        self.seconds_left -= time.monotonic() - began
+        self._unpack(request, called)
+        if len(sets) == 1:
+            self.seconds_a_call, self.interpreted = called.seconds_a_call, self.interpreted or called.interpreted
+        self._judge([sets[number] for number in kept])
+        return called.times
+
+    def _seeds(self, count: int) -> list[int]:
+        starts = [self.random.randrange((1 << 31) - SEED_RUN) for _ in range(0, count, SEED_RUN)]
+        return [starts[number // SEED_RUN] + number % SEED_RUN for number in range(count)]
+
+    def _unpack(self, request: Calls, called: Called) -> None:
+        case, calls = self.case, len(request.keep)
+        for number in set(request.sets):
+            if called.fingerprints.get(number) != case.expectations[number].fingerprint:
+                case.require_repeatable(number)
+                raise Verdict("violation", "changed-input", "it changed the inputs that its worker keeps or makes")
+        timed = 0 if request.clock == "none" else len(request.sets)
+        sizes = {name: calls * dtype.itemsize * math.prod(shape) for name, (dtype, shape) in case.outputs.items()}
+        lengths = len(called.times.returned_us), len(called.times.settled_us)
+        if {name: len(data) for name, data in called.outputs.items()} != sizes or lengths != (timed, timed):
+            raise Verdict("error", "bad-reply", "its worker did not send the outputs and times that were asked for")
+        for name, (dtype, shape) in case.outputs.items():
+            data = bytearray(called.outputs[name])
+            flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
+            self.stacks[name] = flat.view(calls, *shape).to(case.device)
+
+    def _call_outputs(self, call: int) -> dict[str, Tensor]:
+        return {name: stack[call] for name, stack in self.stacks.items()}
+
+    def _law_draws(self, sets: Sequence[int]) -> list[Tensor]:
+        """For each law, the last pass's draws [calls, rows, samples]."""
+        found = []
+        for law, (view, support) in enumerate(self.case.expectations[sets[0]].laws):
+            if isinstance(view, str):
+                draws = self.stacks[view]
+            else:
+                views = [self.case.expectations[number].laws[law][0] for number in sets]
+                draws = torch.stack([self.case.view(view, self._call_outputs(call)) for call, view in enumerate(views)])
+            if draws.ndim not in (2, 3) or draws.shape[1] != support.rows or draws.is_floating_point():
+                raise HarnessError(
+                    f"{self.case.problem.reference}: a law's view must give integers, a row for each row"
+                )
+            found.append(draws.long().reshape(len(sets), support.rows, -1))
+        return found
+
+    def _judge(self, sets: Sequence[int]) -> None:
+        case = self.case
+        for call, number in enumerate(sets):
+            for match in case.expectations[number].matches:
+                got = case.view(match.view, self._call_outputs(call))
+                name = match.view if isinstance(match.view, str) else match.view.__name__
+                if got.shape != match.expected.shape:
+                    shapes = f"{list(match.expected.shape)}, not {list(got.shape)}"
+                    raise HarnessError(f"{case.problem.reference}: its expected {name} has shape {shapes}")
+                tensors.compare(name, got, match)
+        all_draws = self._law_draws(sets)
+        false_alarm = budget.false_alarm(len(case.problem.workloads), len(all_draws))
+        for law, draws in enumerate(all_draws):
+            sample = Sample(
+                {number: case.expectations[number].laws[law][1] for number in sets}, sets, draws, false_alarm
+            )
+            try:
+                if len(sets) == 1:
+                    sample.require_possible()
+                else:
+                    sample.require_lawful(torch.Generator(case.device).manual_seed(self.random.getrandbits(63)))
+            except Verdict as verdict:
+                row = verdict.place.get("row")
+                self.draws = sample.summary(None if row is None else int(row))
+                raise
+            if len(sets) > 1 and (self.draws is None or draws.numel() > self.draws.count):
+                self.draws = sample.summary()

@@ -1,0 +1,65 @@
+"""Wording and number formats that every kind of output shares."""
+
+import unicodedata
+
+from arena.ranking import Board, Entry
+from arena.result import Result
+
+
+def printable(text: str) -> str:
+    """Users' text with its control characters, which a terminal would obey, spelled out."""
+    return "".join(
+        ascii(char)[1:-1] if char != "\n" and unicodedata.category(char) in ("Cc", "Cf", "Cs") else char
+        for char in text
+    )
+
+
+def one_line(text: str) -> str:
+    return printable(" ".join(text.split()))
+
+
+def microseconds(value: float) -> str:
+    return f"{value:.2f}" if value < 10 else f"{value:.1f}" if value < 1000 else f"{value:,.0f}"
+
+
+def title(board: Board) -> str:
+    settings = "".join(f", {axis}={value}" for axis, value in board.settings.items())
+    return f"{board.problem} on {board.hardware}{settings}"
+
+
+def method(board: Board) -> str:
+    score = "The score is the geometric mean of floor / latency; solutions within each other's noise share a rank."
+    if board.hardware == "cpu":
+        return f"Median wall-clock µs on a CPU, with fewer draws and without the largest workloads. {score}"
+    return f"Median µs of one call between CUDA events, queued behind a delay, with L2 flushed. {score}"
+
+
+def cell(entry: Entry, workload: str) -> str:
+    """A time, or the reason for none, with marks for a stale (?) or noisy (~) result."""
+    result = entry.results.get(workload)
+    if result is None:
+        return "-"
+    marks = "~" * bool(result.timing and result.timing.noisy) + "?" * (workload in entry.stale)
+    return (microseconds(result.latency_us) if result.latency_us else result.status) + marks
+
+
+def rank(board: Board, entry: Entry) -> str:
+    if entry.rank is None:
+        return "-"
+    return f"{entry.rank}{'=' * (sum(other.rank == entry.rank for other in board.entries) > 1)}"
+
+
+def remarks(entry: Entry) -> list[str]:
+    timings = [result.timing for result in entry.results.values() if result.timing]
+    found = [entry.unranked] if entry.unranked else []
+    found += ["synchronises"] * any(timing.synchronises for timing in timings)
+    return found + sorted({f"~ noisy: {timing.noisy}" for timing in timings if timing.noisy})
+
+
+def outcome(result: Result) -> str:
+    parts = [f"{microseconds(result.latency_us)} µs"] if result.latency_us else []
+    if result.timing and result.timing.noisy:
+        parts.append(f"noisy: {result.timing.noisy}")
+    if result.draws and not result.failed:
+        parts.append(f"{result.draws.count:,} draws would show a bias of {result.draws.detectable_bias:.2g}")
+    return "; ".join([*parts, result.reason] if result.reason else parts)

@@ -1,0 +1,166 @@
+"""Stored records become boards: which record stands, what is stale, scores and shared ranks."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from functools import cache
+from statistics import fmean, geometric_mean, median
+from typing import TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from arena.describe import digest
+from arena.describe.problem import Problem
+from arena.describe.solution import labels
+from arena.describe.workspace import Workspace
+from arena.errors import UsageError
+from arena.result import Result
+
+# How far a time moves from one process to the next, which the spread within one cannot show.
+CARD_NOISE, CPU_NOISE = 0.01, 0.15
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Entry(Struct, kw_only=True):
+    solution: str
+    rank: int | None = None
+    score: float | None = None  # geometric mean of floor / latency
+    noise: float = 0.0  # of the score, as a share of it
+    unranked: str = ""  # why not
+    stale: list[str] = []  # workloads whose result no longer describes the files
+    results: dict[str, Result]
+
+
+class Board(Struct, kw_only=True):
+    problem: str
+    hardware: str
+    settings: dict[str, int]
+    floors_us: dict[str, float]
+    entries: list[Entry]
+
+
+def boards(workspace: Workspace, name: str, records: list[Result]) -> list[Board]:
+    """One for each hardware and set of `--set` values. `records` come oldest first."""
+
+    @cache
+    def digest_now(place: str) -> str | None:
+        folder = workspace.root / place if "/" in place else workspace.folders.get(place)
+        return digest.of_solution(folder) if folder and (folder / "run.py").is_file() else None
+
+    found = []
+    for (hardware, settings), group in sorted(grouped(records, board_key).items()):
+        try:
+            problem = workspace.problem(name, dict(settings))
+        except UsageError:  # the axis has left the definition, so these results are stale
+            problem = replace(workspace.problem(name), workloads={}, settings=dict(settings))
+        found.append(_board(problem, hardware, group, digest_now))
+    return found
+
+
+def board_key(item: Result | Board) -> tuple[str, tuple[tuple[str, int], ...]]:
+    return item.hardware, tuple(sorted(item.settings.items()))
+
+
+def place_of(record: Result) -> str:
+    return record.path or record.solution
+
+
+def grouped(records: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
+    groups = defaultdict(list)
+    for record in records:
+        groups[key(record)].append(record)
+    return groups
+
+
+def _board(problem: Problem, hardware: str, records: list[Result], digest_now: Callable[[str], str | None]) -> Board:
+    workload_digests = digest.of_workloads(problem)
+    by_place = grouped(records, place_of)
+    entries = []
+    for place, label in labels(by_place).items():
+        newest = by_place[place][-1]
+        # A solution that was given by path stays after its folder has gone.
+        solution_digest = digest_now(place) or (newest.solution_digest if newest.path else None)
+        entry = Entry(solution=label, results={})
+        for workload, history in grouped(by_place[place], lambda record: record.workload).items():
+            digests = solution_digest, workload_digests.get(workload)
+            current = [record for record in history if (record.solution_digest, record.workload_digest) == digests]
+            standing = _standing([r for r in current if r.status != "skipped"] or history)
+            if standing.status == "skipped" and current:
+                standing = current[-1]
+            if (standing.solution_digest, standing.workload_digest) != digests:
+                entry.stale.append(workload)
+            entry.results[workload] = replace(standing, solution=label)
+        entries.append(entry)
+
+    floors = {}
+    for name in problem.workloads:
+        timed = [(name in e.stale, r.floor_us) for e in entries if (r := e.results.get(name)) and r.floor_us]
+        if timed:
+            floors[name] = median([floor for stale, floor in timed if not stale] or [floor for _, floor in timed])
+    for entry in entries:
+        _score(entry, problem, hardware, floors)
+    _rank(entries)
+    return Board(problem=problem.name, hardware=hardware, settings=problem.settings, floors_us=floors, entries=entries)
+
+
+def _standing(history: list[Result]) -> Result:
+    """The newest that is no skip; but a race must not be rerun into a pass, so a wrong answer stays."""
+    judged = [record for record in history if record.status != "skipped"] or history
+    newest = judged[-1]
+    for record in reversed(judged):
+        same_files = (record.solution_digest, record.workload_digest) == (
+            newest.solution_digest,
+            newest.workload_digest,
+        )
+        if same_files and record.status in ("incorrect", "violation"):
+            return record
+    return newest
+
+
+def _score(entry: Entry, problem: Problem, hardware: str, floors: dict[str, float]) -> None:
+    required = [workload for workload in problem.select([], extra=False) if problem.runs_on(hardware, workload)]
+    obstacles: dict[str, list[str]] = defaultdict(list)
+    shares, noises = [], []
+    for workload in required:
+        result = entry.results.get(workload.name)
+        if result is None:
+            obstacles["not run"].append(workload.name)
+        elif workload.name in entry.stale:
+            obstacles["stale"].append(workload.name)
+        elif result.status != "passed":
+            obstacles[result.status].append(workload.name)
+        elif workload.kind == "timed" and result.latency_us and result.floor_us:
+            shares.append(floors[workload.name] / result.latency_us)
+            noises.append(_noise(result))
+        elif workload.kind == "timed":
+            obstacles["not timed"].append(workload.name)
+    if obstacles or not shares:
+        listed = [
+            f"{what} on {len(names)}" if names[1:] else f"{what} on {names[0]}" for what, names in obstacles.items()
+        ]
+        entry.unranked = ", ".join(listed) or ("stale" if entry.stale else "nothing to time")
+    else:
+        entry.score, entry.noise = geometric_mean(shares), fmean(noises)
+
+
+def _noise(result: Result) -> float:
+    """A 95% interval of the median, as in a notched box plot, or the noise between processes."""
+    least = CPU_NOISE if result.hardware == "cpu" else CARD_NOISE
+    if not (result.timing and result.latency_us):
+        return least
+    _, lower, _, upper, _ = result.timing.quantiles_us
+    return max(least, 1.57 * (upper - lower) / math.sqrt(result.timing.calls) / result.latency_us)
+
+
+def _rank(entries: list[Entry]) -> None:
+    """An entry shares the rank of the best one of its group while their intervals overlap."""
+    entries.sort(key=lambda entry: (-(entry.score or 0), entry.solution))
+    rank, reach = 0, math.inf
+    for position, entry in enumerate(entries, 1):
+        if entry.score is None:
+            break
+        if entry.score * (1 + entry.noise) < reach:
+            rank, reach = position, entry.score / (1 + entry.noise)
+        entry.rank = rank

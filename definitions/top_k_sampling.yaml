@@ -1,0 +1,50 @@
+summary: Draw one token from the k most probable of each row.
+description: |
+  Each row of `probs` is non-negative and sums to about 1. For 0 < k < vocab_size, the row keeps its
+  k most probable tokens; any other k keeps them all. Return one kept token for each row, drawn in
+  proportion to its probability. A token of probability 0 never appears.
+
+  Rows and calls draw independently. Where tokens tie at the cut, either keep exactly k, choosing
+  freely among the equal ones, or keep them all.
+axes:
+  batch_size: null
+  vocab_size: 128256
+inputs:
+  probs: float32[batch_size, vocab_size]
+  top_k: int32[batch_size]
+outputs:
+  samples: int64[batch_size]
+
+# A list of k cycles through the rows. The kinds of `rows` are described in the reference.
+timed:
+  b1-k50: {batch_size: 1, k: 50}
+  b8-k50: {batch_size: 8, k: 50}
+  b64-k50: {batch_size: 64, k: 50}
+  b256-k50: {batch_size: 256, k: 50}
+  b64-k1000: {batch_size: 64, k: 1000}
+  b64-mixed: {batch_size: 64, k: [1, 20, 50, 1000, V]}
+  b64-k50-flat: {batch_size: 64, k: 50, rows: flat}
+check:
+  tie-at-cut: {batch_size: 2, k: 2, head: [0.4, 0.25, 0.25, 0.1], calls: 512}
+  k-per-row: {batch_size: 3, k: [1, 2, 4], head: [0.3, 0.25, 0.2, 0.15, 0.1]}
+  filter-off: {batch_size: 5, k: [0, -1, V, V+1, 50], head: [0.3, 0.2, 0.15, 0.15, 0.1, 0.1]}
+  single-row: {batch_size: 1, k: 5, rows: ramp, width: 8}
+  k-off-by-one: {batch_size: 6, k: [20, 50], rows: ramp, width: 64}
+  large-k: {batch_size: 6, k: 2000, rows: ramp, width: 2400}
+  constant-row: {batch_size: 2, k: [3, 300], rows: constant}
+  sorted-row: {batch_size: 2, k: [50, 200], rows: sorted}
+  # 16,384 draws from one natural row show a temperature of 1.05.
+  peaked: {batch_size: 64, k: [50, 50, 50, 2000], rows: repeated}
+  # 524,288 draws show Gumbel scores that were rounded to bfloat16.
+  near-flat: {batch_size: 1024, k: [2, 8], rows: near-flat, calls: 512}
+extra:
+  odd-vocab: {batch_size: 37, vocab_size: 50257, k: [50, 1, 1000, 0]}
+  tiny-vocab: {batch_size: 6, vocab_size: 7, k: [1, 2, 6, 7, 8, -1], rows: flat}
+  one-token: {batch_size: 2, vocab_size: 1, k: [1, 0]}
+  wide-vocab: {batch_size: 3, vocab_size: 262208, k: [50, 1000, 0]}
+  huge-vocab: {batch_size: 3, vocab_size: 1100003, k: [50, 1000, 0]}
+  flat-large-k: {batch_size: 5, k: [200, 257, 1000, 20000, V-1], rows: flat}
+  many-rows: {batch_size: 70001, vocab_size: 200, k: [5, 50, 0], calls: 16}
+  padded-rows: {batch_size: 5, k: [50, 1000, 0], padding: 64}
+  unaligned-rows: {batch_size: 5, k: [50, 1000, 0], padding: 3}
+  nan-row: {batch_size: 6, k: [50, 1000, 0], nan_rows: [0, 1, 2]}
