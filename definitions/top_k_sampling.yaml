@@ -15,7 +15,7 @@ inputs:
 outputs:
   samples: int64[batch_size]
 
-# A list of k cycles through the rows. The kinds of `rows` are described in the reference.
+# A list of k cycles through the rows. The kinds of `rows` are described in reference/rows.py.
 timed:
   b1-k50: {batch_size: 1, k: 50}
   b8-k50: {batch_size: 8, k: 50}

@@ -1,0 +1,59 @@
+"""Rows of logits and probabilities, for the problems that sample tokens."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Generator, Tensor
+
+
+def logits(rng: Generator, rows: str, batch_size: int, vocab_size: int) -> Tensor:
+    """`rows` is llm, sorted, repeated (one llm row for the whole batch), flat, near-flat or constant."""
+    if rows == "repeated":
+        return logits(rng, "llm", 1, vocab_size).expand(batch_size, -1)
+    normal = torch.randn(batch_size, vocab_size, generator=rng)
+    if rows in ("llm", "sorted"):
+        # Like a language model's: a few likely tokens, mostly of low id, and ties from bfloat16.
+        values = normal.mul_(4.5).add_(15 - 1.4 * torch.log(torch.arange(vocab_size) + 100.0)).bfloat16().float()
+        return values.sort(descending=True).values if rows == "sorted" else values
+    return normal.mul_({"flat": 1.0, "near-flat": 0.01, "constant": 0.0}[rows])
+
+
+def probabilities(
+    rng: Generator,
+    batch_size: int,
+    vocab_size: int,
+    rows: str,
+    head: Sequence[float],
+    width: int,
+    padding: int,
+    nan_rows: Sequence[int],
+) -> Tensor:
+    """Rows that hold only `head`, or a ramp of `width` values, or else the softmax of logits."""
+    if head or rows == "ramp":
+        # Nearly equal steps put real mass on both sides of any cut.
+        values = torch.tensor(head) if head else torch.linspace(1.25, 1, width)
+        probs = _scattered(rng, values[:vocab_size], vocab_size).repeat(batch_size, 1)
+    else:
+        probs = logits(rng, rows, batch_size, vocab_size).softmax(1)
+    probs[[row for row in nan_rows if row < batch_size]] = torch.nan
+    return padded(probs, padding, 9.0)
+
+
+def padded(rows: Tensor, padding: int, value: float) -> Tensor:
+    """The rows as a slice of a wider buffer. The value should win any draw that it enters."""
+    return torch.nn.functional.pad(rows, (padding, padding), value=value)[..., padding:-padding] if padding else rows
+
+
+def cycled(values: float | str | Sequence[float | str], count: int, dtype: torch.dtype, vocab_size: int = 0) -> Tensor:
+    """One value for each row. V-1, V and V+1 stand for numbers near the vocabulary's size."""
+    named = {"V-1": vocab_size - 1, "V": vocab_size, "V+1": vocab_size + 1}
+    listed = [values] if isinstance(values, int | float | str) else values
+    numbers = [named[value] if isinstance(value, str) else value for value in listed]
+    return torch.tensor(numbers, dtype=dtype)[torch.arange(count) % len(numbers)]
+
+
+def _scattered(rng: Generator, values: Tensor, vocab_size: int) -> Tensor:
+    """A row with these probabilities and zeros elsewhere. The first two get the last and the first id."""
+    inner = torch.randperm(max(vocab_size - 2, 0), generator=rng) + 1
+    tokens = torch.cat([torch.tensor([vocab_size - 1, 0]), inner])[: len(values)]
+    return torch.zeros(vocab_size).index_put_((tokens,), values / values.sum())

@@ -1,0 +1,45 @@
+"""What the three samplers share: their inputs and their cost."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Generator, Tensor
+
+from arena.protocol import Cost
+
+from .rows import cycled, probabilities
+
+
+def make_inputs(
+    rng: Generator,
+    *,
+    batch_size: int,
+    vocab_size: int,
+    k: int | str | Sequence[int | str] | None = None,
+    p: float | Sequence[float] | None = None,
+    rows: str = "llm",
+    head: Sequence[float] = (),
+    width: int = 0,
+    padding: int = 0,
+    nan_rows: Sequence[int] = (),
+) -> dict[str, Tensor]:
+    inputs = {"probs": probabilities(rng, batch_size, vocab_size, rows, head, width, padding, nan_rows)}
+    if k is not None:
+        inputs["top_k"] = cycled(k, batch_size, torch.int32, vocab_size)
+    if p is not None:
+        inputs["top_p"] = cycled(p, batch_size, torch.float32)
+    return inputs
+
+
+def cost(probs: Tensor, *filters: Tensor) -> Cost:
+    return Cost(bytes=probs.nbytes)
+
+
+def effective_k(top_k: Tensor, vocab_size: int) -> Tensor:
+    return top_k.long().where((top_k > 0) & (top_k < vocab_size), vocab_size)
+
+
+def without_nan(probs: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
+    """A row of NaN may give any token, which is what a tie of all tokens at k = 1 allows."""
+    broken = probs[:, 0].isnan()
+    return probs.masked_fill(broken[:, None], 1.0), k.masked_fill(broken, 1)

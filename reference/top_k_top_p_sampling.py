@@ -1,0 +1,44 @@
+"""Keep the k most probable tokens, rescale them, keep the nucleus of mass p, and draw one."""
+
+import torch
+from torch import Tensor
+
+from arena.protocol import Law
+
+from .samplers import cost, effective_k, make_inputs, without_nan
+
+__all__ = ["cost", "expect", "make_inputs", "run"]
+
+ROUNDING = 2e-5  # how far a float32 sum may move the cut, as a share of the mass
+
+
+def run(probs: Tensor, top_k: Tensor, top_p: Tensor) -> Tensor:
+    ordered, tokens = probs.nan_to_num(1.0).double().sort(descending=True)
+    ranks = torch.arange(probs.shape[1], device=probs.device)
+    ordered = ordered * (ranks < effective_k(top_k, probs.shape[1])[:, None])
+    before = (ordered.cumsum(1) - ordered) / ordered.sum(1, keepdim=True)
+    kept = (ranks == 0) | (before <= top_p[:, None]) | (top_p[:, None] >= 1)
+    return tokens.gather(1, torch.multinomial(ordered * kept, 1))[:, 0]
+
+
+def expect(probs: Tensor, top_k: Tensor, top_p: Tensor) -> Law:
+    """Each way to treat ties and rounding keeps some number of the best tokens. Those in dispute count as tied."""
+    vocab_size = probs.shape[1]
+    probs, k = without_nan(probs, effective_k(top_k, vocab_size))
+    ordered = probs.sort(descending=True).values
+    ends = ordered.cumsum(1, dtype=torch.float64)
+
+    def with_ties(counts: Tensor) -> Tensor:
+        return torch.cat([counts, torch.searchsorted(-ordered, -ordered.gather(1, counts - 1), right=True)], 1)
+
+    survivors = with_ties(k[:, None]).repeat(1, 2)
+    p = top_p.double()[:, None] + ROUNDING * torch.tensor([-1, -1, 1, 1])
+    allowance = (p * ends.gather(1, survivors - 1)).masked_fill(top_p[:, None] >= 1, torch.inf)
+    counts = with_ties(torch.minimum(torch.searchsorted(ends, allowance, right=True) + 1, survivors))
+    fewest, most = counts.amin(1, keepdim=True), counts.amax(1, keepdim=True)
+
+    probs = probs.masked_fill_(probs < ordered.gather(1, most - 1), 0)
+    tied = (probs <= ordered.gather(1, fewest.clamp(max=vocab_size - 1))) & (fewest < most)
+    certain = (~tied & (probs > 0)).sum(1, keepdim=True)
+    certain_mass = ends.gather(1, (certain - 1).clamp(min=0)) * (certain > 0)
+    return Law("samples", probs, tied=tied, tied_weights=(ends.gather(1, counts - 1) - certain_mass).clamp(min=0))

@@ -1,0 +1,5 @@
+problem: top_k_top_p_sampling
+author: Kernel arena
+description: One launch and one pass. A cluster summarises each row, and one block finishes from a shortlist or by rejection.
+devices: [cuda]
+requires: [cuda.bindings]

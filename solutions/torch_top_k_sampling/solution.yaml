@@ -1,0 +1,3 @@
+problem: top_k_sampling
+author: Kernel arena
+description: torch.topk, then an inverse CDF in float64. Runs anywhere.
