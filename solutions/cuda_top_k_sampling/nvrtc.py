@@ -52,11 +52,19 @@ def _function(device: int, name: str, shared_bytes: int, **defines: int) -> Any:
     return function
 
 
+def _parameter(value: torch.Tensor | int | float | bytes | None) -> Any:
+    if isinstance(value, bytes):
+        return ctypes.create_string_buffer(value)
+    if isinstance(value, float):
+        return ctypes.c_float(value)
+    return ctypes.c_uint64(value.data_ptr() if isinstance(value, torch.Tensor) else value or 0)
+
+
 def launch(name: str, blocks: int, *arguments: Any, shared_bytes: int = 0, **defines: int) -> None:
     """Runs blocks of THREADS threads on the current device. Integers are passed in 64 bits, and floats in 32."""
     function = _function(torch.cuda.current_device(), name, shared_bytes, **defines)
-    values = tuple(value.data_ptr() if isinstance(value, torch.Tensor) else value or 0 for value in arguments)
-    types = tuple(ctypes.c_float if isinstance(value, float) else ctypes.c_uint64 for value in arguments)
+    parameters = [_parameter(value) for value in arguments]
+    addresses = (ctypes.c_void_p * len(parameters))(*map(ctypes.addressof, parameters))
     shape = blocks, 1, 1, defines["THREADS"], 1, 1
     stream = torch.cuda.current_stream().cuda_stream
-    checked(driver.cuLaunchKernel(function, *shape, shared_bytes, stream, (values, types), 0))
+    checked(driver.cuLaunchKernel(function, *shape, shared_bytes, stream, ctypes.addressof(addresses), 0))

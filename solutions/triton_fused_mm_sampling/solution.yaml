@@ -1,0 +1,4 @@
+problem: fused_mm_sampling
+author: Kernel arena
+description: A persistent product through tensor descriptors, with one Gumbel for each tile.
+requires: [triton]

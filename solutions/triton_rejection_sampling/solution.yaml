@@ -1,0 +1,4 @@
+problem: rejection_sampling
+author: Kernel arena
+description: Summarises rows step by step, skipping those after a rejection, and draws from the summaries.
+requires: [triton]

@@ -1,0 +1,4 @@
+problem: top_k_per_row_decode
+author: Kernel arena
+description: Radix selection, by one program for a short row and by several with shared histograms for a long one.
+requires: [triton]
