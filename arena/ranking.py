@@ -15,7 +15,7 @@ from arena.describe.problem import Problem
 from arena.describe.solution import labels
 from arena.describe.workspace import Workspace
 from arena.errors import UsageError
-from arena.result import Result
+from arena.result import Failure, Result
 
 # How far a time moves from one process to the next, which the spread within one cannot show.
 CARD_NOISE, CPU_NOISE = 0.01, 0.15
@@ -32,6 +32,10 @@ class Entry(Struct, kw_only=True):
     stale: list[str] = []  # workloads whose result no longer describes the files
     results: dict[str, Result]
 
+    @property
+    def failed(self) -> bool:
+        return any(result.failed for result in self.results.values())
+
 
 class Board(Struct, kw_only=True):
     problem: str
@@ -46,8 +50,8 @@ def boards(workspace: Workspace, name: str, records: list[Result]) -> list[Board
 
     @cache
     def digest_now(place: str) -> str | None:
-        folder = workspace.root / place if "/" in place else workspace.folders.get(place)
-        return digest.of_solution(folder) if folder and (folder / "run.py").is_file() else None
+        folder = workspace.folder_of(place)
+        return folder and digest.of_solution(folder)
 
     found = []
     for (hardware, settings), group in sorted(grouped(records, board_key).items()):
@@ -67,6 +71,10 @@ def place_of(record: Result) -> str:
     return record.path or record.solution
 
 
+def place_of_entry(entry: Entry) -> str:
+    return place_of(next(iter(entry.results.values())))
+
+
 def grouped(records: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
     groups = defaultdict(list)
     for record in records:
@@ -75,7 +83,8 @@ def grouped(records: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key
 
 
 def _board(problem: Problem, hardware: str, records: list[Result], digest_now: Callable[[str], str | None]) -> Board:
-    workload_digests = digest.of_workloads(problem)
+    judged = {record.workload for record in records}
+    workload_digests = digest.of_workloads(problem, (w for w in problem.workloads.values() if w.name in judged))
     by_place = grouped(records, place_of)
     entries = []
     for place, label in labels(by_place).items():
@@ -86,12 +95,12 @@ def _board(problem: Problem, hardware: str, records: list[Result], digest_now: C
         for workload, history in grouped(by_place[place], lambda record: record.workload).items():
             digests = solution_digest, workload_digests.get(workload)
             current = [record for record in history if (record.solution_digest, record.workload_digest) == digests]
-            standing = _standing([r for r in current if r.status != "skipped"] or history)
-            if standing.status == "skipped" and current:
-                standing = current[-1]
-            if (standing.solution_digest, standing.workload_digest) != digests:
+            shown = standing([r for r in current if r.status != "skipped"] or history)
+            if shown.status == "skipped" and current:
+                shown = current[-1]
+            if (shown.solution_digest, shown.workload_digest) != digests:
                 entry.stale.append(workload)
-            entry.results[workload] = replace(standing, solution=label)
+            entry.results[workload] = replace(shown, solution=label)
         entries.append(entry)
 
     floors = {}
@@ -105,7 +114,7 @@ def _board(problem: Problem, hardware: str, records: list[Result], digest_now: C
     return Board(problem=problem.name, hardware=hardware, settings=problem.settings, floors_us=floors, entries=entries)
 
 
-def _standing(history: list[Result]) -> Result:
+def standing(history: list[Result]) -> Result:
     """The newest that is no skip; but a race must not be rerun into a pass, so a wrong answer stays."""
     judged = [record for record in history if record.status != "skipped"] or history
     newest = judged[-1]
@@ -129,11 +138,13 @@ def _score(entry: Entry, problem: Problem, hardware: str, floors: dict[str, floa
             obstacles["not run"].append(workload.name)
         elif workload.name in entry.stale:
             obstacles["stale"].append(workload.name)
+        elif workload.kind == "check" and result.failure == Failure(phase="load", code="no-memory"):
+            continue  # no solution can run it on this hardware
         elif result.status != "passed":
             obstacles[result.status].append(workload.name)
         elif workload.kind == "timed" and result.latency_us and result.floor_us:
             shares.append(floors[workload.name] / result.latency_us)
-            noises.append(_noise(result))
+            noises.append(noise(result))
         elif workload.kind == "timed":
             obstacles["not timed"].append(workload.name)
     if obstacles or not shares:
@@ -145,9 +156,13 @@ def _score(entry: Entry, problem: Problem, hardware: str, floors: dict[str, floa
         entry.score, entry.noise = geometric_mean(shares), fmean(noises)
 
 
-def _noise(result: Result) -> float:
+def least_noise(hardware: str) -> float:
+    return CPU_NOISE if hardware == "cpu" else CARD_NOISE
+
+
+def noise(result: Result) -> float:
     """A 95% interval of the median, as in a notched box plot, or the noise between processes."""
-    least = CPU_NOISE if result.hardware == "cpu" else CARD_NOISE
+    least = least_noise(result.hardware)
     if not (result.timing and result.latency_us):
         return least
     _, lower, _, upper, _ = result.timing.quantiles_us

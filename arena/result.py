@@ -19,6 +19,8 @@ class Timing(Struct, kw_only=True):
     wall_us: float
     synchronises: bool
     noisy: str | None = None  # what disturbed every attempt
+    graph_safe: bool | None = None  # it can be captured in a CUDA graph, and is right on replay
+    graph_fault: str = ""
 
 
 class Frequency(Struct, array_like=True):

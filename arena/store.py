@@ -3,6 +3,7 @@
 import codecs
 import re
 import secrets
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -41,7 +42,12 @@ class RunFile:
 
 def read(results: Path, problem: str) -> list[Result]:
     """Every record of a problem, oldest first."""
-    files = sorted(file for hardware in results.glob("*/") for file in (hardware / problem).glob("*.jsonl"))
+    return read_all([results], problem)
+
+
+def read_all(folders: Iterable[Path], problem: str) -> list[Result]:
+    hardwares = [hardware for folder in folders for hardware in folder.glob("*/")]
+    files = sorted(file for hardware in hardwares for file in (hardware / problem).glob("*.jsonl"))
     return sorted((record for file in files for record in _read_file(file)), key=lambda record: record.created)
 
 

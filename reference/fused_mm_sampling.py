@@ -94,4 +94,9 @@ def make_inputs(
         hidden_states[:, :2] = 1
     elif logits != "normal":
         raise ValueError(f"unknown kind of logits {logits!r}")
-    return {"weights": weights, "hidden_states": hidden_states, "num_samples": num_samples, "temperature": torch.tensor(float(t))}
+    return {
+        "weights": weights,
+        "hidden_states": hidden_states,
+        "num_samples": num_samples,
+        "temperature": torch.tensor(float(t)),
+    }

@@ -7,7 +7,7 @@ from torch import Generator, Tensor
 
 
 def logits(rng: Generator, rows: str, batch_size: int, vocab_size: int) -> Tensor:
-    """`rows` is llm, sorted, repeated (one llm row for the whole batch), flat, near-flat or constant."""
+    """`rows` is llm, sorted, repeated (one llm row for the whole batch), flat, near-flat, constant or coarse."""
     if rows == "repeated":
         return logits(rng, "llm", 1, vocab_size).expand(batch_size, -1)
     normal = torch.randn(batch_size, vocab_size, generator=rng)
@@ -15,6 +15,8 @@ def logits(rng: Generator, rows: str, batch_size: int, vocab_size: int) -> Tenso
         # Like a language model's: a few likely tokens, mostly of low id, and ties from bfloat16.
         values = normal.mul_(4.5).add_(15 - 1.4 * torch.log(torch.arange(vocab_size) + 100.0)).bfloat16().float()
         return values.sort(descending=True).values if rows == "sorted" else values
+    if rows == "coarse":  # many tokens share the maximum
+        return normal.round_().clamp_(max=3)
     return normal.mul_({"flat": 1.0, "near-flat": 0.01, "constant": 0.0}[rows])
 
 

@@ -63,7 +63,9 @@ def make_inputs(
     seq_lens = cycled(lengths or num_columns, num_rows // next_n, torch.int32).clamp(max=num_columns)
     columns = torch.arange(num_columns)
     logits = _values(rng, values, num_rows, num_columns)
-    logits = logits.where(columns < _lengths(seq_lens, next_n)[:, None], torch.where(columns % 2 == 0, torch.nan, torch.inf))
+    logits = logits.where(
+        columns < _lengths(seq_lens, next_n)[:, None], torch.where(columns % 2 == 0, torch.nan, torch.inf)
+    )
     logits = logits.T.contiguous().T if transposed else padded(logits, padding, torch.inf)
     return {"logits": logits, "seq_lens": seq_lens, "next_n": next_n}
 

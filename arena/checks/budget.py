@@ -6,6 +6,8 @@ PASSES = 20  # at most, on one workload
 MATCH_CALLS = 8
 ENOUGH_DRAWS = 1 << 20
 MOST_CALLS = 4096
+QUICK_CALLS, QUICK_SECONDS = 32, 0.05
+REPLAYS = 64
 SPARE_SECONDS = 0.15  # spent on draws beyond a workload's `calls`
 BRIEF_SECONDS = 1.0  # all that is spent where `calls` would take too long to be worth it
 

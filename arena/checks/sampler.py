@@ -23,15 +23,15 @@ class Sample:
     def __init__(self, supports: Mapping[int, Support], sets: Sequence[int], draws: Tensor, false_alarm: float) -> None:
         self.draws, self.false_alarm = draws, false_alarm
         numbers = torch.tensor(sets, device=draws.device)
-        self.parts = []
-        for number in sorted(set(sets)):
+        self.parts, self.numbers = [], sorted(set(sets))
+        for number in self.numbers:
             calls = (numbers == number).nonzero()[:, 0]
             self.parts.append((supports[number], calls, supports[number].locate(draws[calls])))
         self.cells_a_row = max(len(support.keys) / support.rows for support, _, _ in self.parts)
 
     def require_possible(self) -> None:
-        for support, calls, entries in self.parts:
-            support.require_possible(self.draws[calls], entries)
+        for number, (support, calls, entries) in zip(self.numbers, self.parts, strict=True):
+            support.require_possible(self.draws[calls], entries, number)
 
     def require_lawful(self, rng: torch.Generator) -> None:
         self.require_possible()
@@ -39,9 +39,12 @@ class Sample:
         for support, calls, entries in self.parts:
             uniforms[:, calls] = support.uniforms(entries, rng)
         orders = list(zip(("rank", "id"), uniforms, strict=True))
-        self._require(
-            "rows", [found for support, _, entries in self.parts for found in counts.in_rows(support, entries)]
-        )
+        in_rows = [
+            found._replace(place=found.place | {"input_set": number})
+            for number, (support, _, entries) in zip(self.numbers, self.parts, strict=True)
+            for found in counts.in_rows(support, entries)
+        ]
+        self._require("rows", in_rows)
         self._require("pooled", [counts.pooled(values, name, self.cells_a_row) for name, values in orders])
         self._require("independence", [found for _, values in orders for found in independence.of(values)])
 

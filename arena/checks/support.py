@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from arena.errors import Verdict
+from arena.errors import Place, Verdict
 from arena.protocol import Law
 
 
@@ -60,7 +60,7 @@ class Support:
         entries = torch.searchsorted(self.keys, keys).clamp(max=len(self.keys) - 1)
         return entries.where((self.keys[entries] == keys) & (draws >= 0) & (draws < self.width), -1)
 
-    def require_possible(self, draws: Tensor, entries: Tensor) -> None:
+    def require_possible(self, draws: Tensor, entries: Tensor, input_set: int) -> None:
         impossible = (entries < 0).nonzero()
         if len(impossible):
             call, row, sample = impossible[0].tolist()
@@ -69,9 +69,8 @@ class Support:
             reason = (
                 f"row {row} drew token {token}, which {why}; {len(impossible)} of {draws.numel()} draws are impossible"
             )
-            raise Verdict(
-                "incorrect", "impossible-draw", reason, {"row": row, "token": token, "count": len(impossible)}
-            )
+            place: Place = {"row": row, "token": token, "count": len(impossible), "input_set": input_set}
+            raise Verdict("incorrect", "impossible-draw", reason, place)
 
     def uniforms(self, entries: Tensor, rng: torch.Generator) -> Tensor:
         """[orders, *entries.shape]: the randomised probability-integral transform, uniform if the law holds."""

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from arena.describe.problem import Problem
+from arena.describe.problem import Problem, Workload
 from arena.errors import UsageError
 
 MAX_SOLUTION_FILES = 10_000
@@ -17,40 +17,41 @@ MAX_SOLUTION_BYTES = 256 << 20
 _RELATIVE_IMPORT = re.compile(rb"^\s*from \.(\w*) import ([\w, ]*)", re.MULTILINE)
 
 
-def of_solution(folder: Path) -> str:
-    """Covers every visible file but solution.yaml: a new description must not clear a verdict."""
+def solution_files(folder: Path) -> list[Path]:
+    """Every visible file but solution.yaml: a new description must not clear a verdict."""
     files: list[Path] = []
     size = 0
-    try:
-        for parent, folders, names in os.walk(folder):
-            folders[:] = [name for name in folders if not name.startswith(".") and name != "__pycache__"]
-            found = [Path(parent, name) for name in names if not name.startswith(".") and name != "solution.yaml"]
-            files += (found := [file for file in found if file.is_file()])
-            size += sum(file.stat().st_size for file in found)
-            if len(files) > MAX_SOLUTION_FILES or size > MAX_SOLUTION_BYTES:
-                raise UsageError(
-                    f"{folder}: past the limit of {MAX_SOLUTION_FILES} files or {MAX_SOLUTION_BYTES >> 20} MiB"
-                )
-        return _digest(part for file in sorted(files) for part in (bytes(file.relative_to(folder)), _text(file)))
-    except OSError as error:
-        raise UsageError(f"{error.filename}: {error.strerror}") from None
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith(".") and name != "__pycache__"]
+        found = [Path(parent, name) for name in names if not name.startswith(".") and name != "solution.yaml"]
+        files += (found := [file for file in found if file.is_file()])
+        size += sum(file.stat().st_size for file in found)
+        if len(files) > MAX_SOLUTION_FILES or size > MAX_SOLUTION_BYTES:
+            raise UsageError(
+                f"{folder}: past the limit of {MAX_SOLUTION_FILES} files or {MAX_SOLUTION_BYTES >> 20} MiB"
+            )
+    return sorted(files)
 
 
-def of_workloads(problem: Problem) -> dict[str, str]:
+def of_solution(folder: Path) -> str:
+    return _digest(part for file in solution_files(folder) for part in (bytes(file.relative_to(folder)), _text(file)))
+
+
+def of_workloads(problem: Problem, workloads: Iterable[Workload]) -> dict[str, str]:
     """Covers a workload's values, the signature, and the reference with the siblings that it imports."""
     signature = [[name, str(spec)] for name, spec in (problem.inputs | problem.outputs).items()]
-    shared = _digest([msgspec.json.encode(signature), *map(_text, _with_imports(problem.reference))])
+    shared = _digest([msgspec.json.encode([signature, problem.sharded]), *map(_text, with_imports(problem.reference))])
     digests = {}
-    for name, workload in problem.workloads.items():
-        described = [shared, workload.kind, workload.values, workload.calls, workload.chained]
+    for workload in workloads:
+        described = [shared, workload.kind, workload.values, workload.calls, workload.chained, workload.ranks]
         if workload.tensors:
             with (Path(problem.file).parent / workload.tensors).open("rb") as file:
                 described.append(hashlib.file_digest(file, "sha256").hexdigest())
-        digests[name] = _digest([msgspec.msgpack.encode(described, order="sorted")])
+        digests[workload.name] = _digest([msgspec.msgpack.encode(described, order="sorted")])
     return digests
 
 
-def _with_imports(module: Path) -> list[Path]:
+def with_imports(module: Path) -> list[Path]:
     files = [module]
     for file in files:
         for sibling, names in _RELATIVE_IMPORT.findall(_text(file)):
@@ -62,7 +63,10 @@ def _with_imports(module: Path) -> list[Path]:
 
 
 def _text(file: Path) -> bytes:
-    return file.read_bytes().replace(b"\r\n", b"\n")
+    try:
+        return file.read_bytes().replace(b"\r\n", b"\n")
+    except OSError as error:
+        raise UsageError(f"{file}: {error.strerror}") from None
 
 
 def _digest(parts: Iterable[bytes]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,11 @@ MAX_WORKLOADS = 1000
 MAX_INPUT_BYTES = 1 << 40
 MAX_OUTPUT_BYTES = 1 << 31
 MAX_CALLS = 1 << 16
+MAX_RANKS = 8
 CPU_INPUT_BYTES = 64 << 20  # larger workloads are left out on a CPU
 
 KINDS: tuple[Kind, ...] = ("timed", "check", "extra")
+OPTIONS = ("calls", "chained", "ranks", "tensors")  # keys of a workload that the arena itself reads
 
 
 class Definition(Struct, kw_only=True):
@@ -27,6 +30,7 @@ class Definition(Struct, kw_only=True):
     summary: str = ""
     description: str = ""
     axes: dict[str, Any] = {}
+    sharded: str | None = None
     inputs: dict[str, Any]
     outputs: dict[str, Any] = {}
     timed: dict[str, Any] = {}
@@ -40,7 +44,9 @@ class Workload(Struct, frozen=True):
     values: dict[str, Any]  # axes, scalar inputs and arguments of make_inputs
     calls: int = 256  # the fewest calls that test a law
     chained: bool = False  # each call's inputs come from the reference's `advance`
+    ranks: int = 1  # workers, which divide the sharded axis
     tensors: str | None = None  # a safetensors file, relative to the definition
+    recorded: bool = False  # `tensors` and `values` are a whole call
 
 
 class Problem(Struct, frozen=True):
@@ -53,10 +59,17 @@ class Problem(Struct, frozen=True):
     outputs: dict[str, Spec]
     workloads: dict[str, Workload]
     settings: dict[str, int]
+    sharded: str | None
 
     @property
     def reference(self) -> Path:
         return Path(self.file).parent.parent / "reference" / f"{self.name}.py"
+
+    @property
+    def keywords(self) -> list[str]:
+        """The optional inputs at the end. They are passed by name, and only when given."""
+        optional = takewhile(lambda name: "optional" in self.inputs[name].roles, reversed(self.inputs))
+        return list(optional)[::-1]
 
     def inputs_with(self, role: str) -> list[str]:
         return [name for name, spec in self.inputs.items() if role in spec.roles]
@@ -91,9 +104,10 @@ def load(file: Path, settings: Mapping[str, int]) -> Problem:
         if type(value) is not int or not 0 < value <= MAX_INPUT_BYTES:
             raise UsageError(f"--set {name}: expected a whole number from 1 to 2^40, not {value!r}")
     inputs, outputs = _signature(file, written, axes)
-    problem = Problem(
-        file.stem, str(file), written.summary, written.description, axes, inputs, outputs, {}, dict(settings)
-    )
+    if written.sharded is not None and written.sharded not in axes:
+        raise UsageError(f"{file}: sharded: {unknown('axis', written.sharded, axes)}")
+    texts = written.summary, written.description
+    problem = Problem(file.stem, str(file), *texts, axes, inputs, outputs, {}, dict(settings), written.sharded)
     count = sum(len(getattr(written, kind)) for kind in KINDS)
     if count > MAX_WORKLOADS:
         raise UsageError(f"{file}: {count} workloads, past the limit of {MAX_WORKLOADS}")
@@ -156,8 +170,12 @@ def _workload(problem: Problem, name: str, kind: Kind, entry: Any) -> Workload:
     for key, text in (entry or {}).items():
         with _blaming(problem.file, f"{kind}.{name}.{key}"):
             values[key] = _value(problem, key, text)
-    options: dict[str, Any] = {key: values.pop(key) for key in ("calls", "chained", "tensors") if key in values}
+    options: dict[str, Any] = {key: values.pop(key) for key in OPTIONS if key in values}
     values |= problem.settings
+    if (ranks := options.get("ranks", 1)) > 1:
+        if kind == "timed" or problem.sharded not in values:
+            raise ValueError("`ranks` needs an untimed workload, and a size for the definition's `sharded` axis")
+        values[problem.sharded] += -values[problem.sharded] % ranks  # so that `--set` suits every workload
     for specs, limit in (problem.inputs, MAX_INPUT_BYTES), (problem.outputs, MAX_OUTPUT_BYTES):
         if sum(spec.least_bytes(values) for spec in specs.values()) > limit:
             what = "inputs" if specs is problem.inputs else "outputs"
@@ -171,10 +189,12 @@ def _value(problem: Problem, key: str, text: Any) -> Any:
             raise ValueError(f"no file {text!r} beside the definition")
         return text
     value = yamlfile.literal(text)
-    if key == "calls" and not 0 < _size(value) <= MAX_CALLS:
-        raise ValueError(f"expected 1 to {MAX_CALLS}")
+    if most := {"calls": MAX_CALLS, "ranks": MAX_RANKS}.get(key):
+        if not 0 < _size(value) <= most:
+            raise ValueError(f"expected 1 to {most}")
+        return _size(value)
     if key == "chained":
         return spec.parse("bool").scalar(value)
     if key in problem.inputs and problem.inputs[key].shape is None:
         return problem.inputs[key].scalar(value)
-    return _size(value) if key in problem.axes or key == "calls" else value
+    return _size(value) if key in problem.axes else value

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from importlib.util import find_spec
 from pathlib import Path, PurePath
 
 from msgspec import Struct
@@ -51,6 +52,16 @@ def load(folder: Path, path: str | None = None) -> Solution:
 
 def _listed(value: str | tuple[str, ...]) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else value
+
+
+def missing_module(solution: Solution) -> str | None:
+    for module in solution.requires:
+        try:
+            if find_spec(module) is None:
+                return module
+        except ModuleNotFoundError:  # its parent is missing
+            return module
+    return None
 
 
 def labels(places: Iterable[str]) -> dict[str, str]:

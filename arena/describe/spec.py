@@ -15,7 +15,7 @@ ITEM_BYTES = {
     **dict.fromkeys(["int32", "float32"], 4),
     **dict.fromkeys(["int64", "float64"], 8),
 }
-SCALARS = {"int": int, "float": float, "bool": bool}
+SCALARS = {"int": int, "float": float, "bool": bool, "group": tuple}  # a group has a rank and a size
 ROLES = ("optional", "constant", "seed", "inplace")
 
 _SPEC = re.compile(r"(?P<roles>(?:\w+ )*?)(?P<dtypes>\w+(?:\|\w+)*) ?(?:\[(?P<shape>[^]]*)\])?(?: if (?P<flag>\w+))?")
@@ -36,6 +36,9 @@ class Spec(Struct, frozen=True):
     def names(self) -> list[str]:
         return [term for terms in self.shape or () for term in terms if isinstance(term, str)]
 
+    def dimension(self, axis: str | None) -> int | None:
+        return next((number for number, terms in enumerate(self.shape or ()) if terms == (axis,)), None)
+
     def sizes(self, values: Mapping[str, Any]) -> tuple[int, ...]:
         return tuple(sum(values[t] if isinstance(t, str) else t for t in terms) for terms in self.shape or ())
 
@@ -46,8 +49,10 @@ class Spec(Struct, frozen=True):
         sizes = self.sizes({name: values.get(name, 1) for name in self.names})
         return math.prod(sizes) * min(ITEM_BYTES[dtype] for dtype in self.dtypes)
 
-    def scalar(self, value: Any) -> int | float | bool:
+    def scalar(self, value: Any) -> Any:
         kind = SCALARS[self.dtypes[0]]
+        if kind is tuple and isinstance(value, tuple):
+            return value
         if type(value) is not kind and (kind, type(value)) != (float, int):
             raise ValueError(f"expected {self.dtypes[0]}, not {value!r}")
         return kind(value)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from arena.describe import problem, solution
+from arena.describe import problem, recording, solution
 from arena.describe.problem import Problem
 from arena.describe.solution import Solution
 from arena.errors import UsageError, unknown
@@ -42,7 +42,16 @@ class Workspace:
         loaded = problem.load(self.definitions[name], settings or {})
         if not loaded.reference.is_file():
             raise UsageError(f"{loaded.file}: its reference {loaded.reference} is missing")
+        recording.add_to(loaded, self.recordings(name))
         return loaded
+
+    def recordings(self, problem_name: str) -> Path:
+        return self.root / "workloads" / problem_name
+
+    def folder_of(self, place: str) -> Path | None:
+        """Of a solution as a result names it, if that is still there."""
+        folder = self.root / place if "/" in place else self.folders.get(place)
+        return folder if folder and (folder / "run.py").is_file() else None
 
     @cached_property
     def solutions(self) -> list[Solution]:
@@ -58,14 +67,14 @@ class Workspace:
         """Those wanted, by name or path, or else all of the problem's."""
         if not wanted:
             return [entry for entry in self.solutions if entry.problem == problem_name]
-        chosen = {entry.path or entry.name: entry for entry in map(self._solution, wanted)}
+        chosen = {entry.path or entry.name: entry for entry in map(self.solution, wanted)}
         for entry in chosen.values():
             if entry.problem not in (None, problem_name):
                 raise UsageError(f"{entry.folder}/solution.yaml: it solves {entry.problem!r}, not {problem_name!r}")
         labels = solution.labels(chosen)
         return [replace(entry, name=labels[place]) for place, entry in chosen.items()]
 
-    def _solution(self, wanted: str | Path) -> Solution:
+    def solution(self, wanted: str | Path) -> Solution:
         if wanted in self.folders:
             return solution.load(self.folders[str(wanted)])
         given = Path(wanted).expanduser()
@@ -79,6 +88,10 @@ class Workspace:
         # A relative path keeps committed results valid in every clone.
         inside = self.root in folder.parents
         return solution.load(folder, f"./{folder.relative_to(self.root)}" if inside else str(folder))
+
+    def known_results(self, given: str | Path | None) -> set[Path]:
+        """The workspace's, and those that come with the package."""
+        return {self.results(given).resolve(), BUILTIN / "results"}
 
     def results(self, given: str | Path | None) -> Path:
         folder = self.root / "results" if given is None else Path(given)

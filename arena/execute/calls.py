@@ -13,7 +13,7 @@ from arena.errors import Place, Verdict
 from arena.execute.guards import Guard
 from arena.execute.inputs import Inputs, InputSets, call, derive_seed, duplicate, fingerprint, layout, raw
 from arena.execute.messages import Called, Calls
-from arena.execute.timer import EventClock, NoClock, WallClock, card
+from arena.execute.timer import EventClock, GraphReplay, NoClock, WallClock, card
 
 
 class Arguments:
@@ -57,9 +57,11 @@ class Caller:
         self.pool = {number: self.pool.get(number) or self.sets.make(number) for number in sorted(set(numbers))}
 
     def perform(self, request: Calls) -> Called:
-        clock: NoClock | EventClock | WallClock = NoClock()
-        if request.clock != "none":
-            clock = EventClock(self.card) if self.card and request.clock == "events" else WallClock(self.card)
+        clock: NoClock | EventClock | WallClock | GraphReplay = NoClock()
+        if request.clock == "wall":
+            clock = WallClock(self.card)
+        elif self.card and request.clock != "none":
+            clock = EventClock(self.card) if request.clock == "events" else GraphReplay(self.card)
         # Calls whose outputs are not wanted share the last slot, so that all are treated alike.
         slots = {number: slot for slot, number in enumerate(request.keep)}
         kept = {

@@ -6,17 +6,27 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
-from arena.describe.problem import Problem, Workload
+from arena.describe.problem import OPTIONS, Problem, Workload
 from arena.describe.spec import Spec
 from arena.errors import UsageError, unknown
 
 Inputs = dict[str, Any]
+
+
+class Group(NamedTuple):
+    """A worker's place in the default torch.distributed group. The judge sees the inputs whole, as rank 0 of 1."""
+
+    rank: int = 0
+    size: int = 1
+
+
+WHOLE = Group()
 
 
 def derive_seed(*parts: object) -> int:
@@ -24,12 +34,9 @@ def derive_seed(*parts: object) -> int:
 
 
 def call(problem: Problem, function: Callable[..., Any], inputs: Inputs) -> Any:
-    """Passes inputs by position, but the optional ones at the end by name, and only when given."""
-    names = list(problem.inputs)
-    while names and "optional" in problem.inputs[names[-1]].roles:
-        names.pop()
-    named = {name: value for name, value in inputs.items() if name not in names and value is not None}
-    return function(*(inputs[name] for name in names), **named)
+    keywords = problem.keywords
+    named = {name: inputs[name] for name in keywords if inputs[name] is not None}
+    return function(*(inputs[name] for name in problem.inputs if name not in keywords), **named)
 
 
 def raw(tensor: Tensor) -> Tensor:
@@ -58,12 +65,14 @@ def layout(value: Any) -> Any:
 
 def check_arguments(problem: Problem, reference: ModuleType, workload: Workload) -> None:
     """Refuses a workload with a key that nothing reads, or without one that is needed."""
+    if workload.recorded:
+        return
     where = f"{problem.file}: {workload.kind}.{workload.name}"
     parameters = _parameters(reference)
     known = [*parameters, *problem.axes, *(name for name, spec in problem.inputs.items() if spec.shape is None)]
     for key in workload.values:
         if key not in known and not _takes_anything(parameters):
-            raise UsageError(f"{where}: {unknown('key', key, [*known, 'calls', 'chained', 'tensors'])}")
+            raise UsageError(f"{where}: {unknown('key', key, [*known, *OPTIONS])}")
     for name, parameter in parameters.items():
         if (
             parameter.default is parameter.empty
@@ -78,11 +87,19 @@ def check_arguments(problem: Problem, reference: ModuleType, workload: Workload)
 class InputSets:
     """Numbered sets of one layout. They share their constant inputs and differ in the rest."""
 
-    def __init__(self, problem: Problem, reference: ModuleType, workload: Workload, seed: int, device: str) -> None:
+    def __init__(
+        self, problem: Problem, reference: ModuleType, workload: Workload, seed: int, device: str, group: Group = WHOLE
+    ) -> None:
         self.problem, self.reference, self.workload, self.seed = problem, reference, workload, seed
-        self.device = torch.device(device)
+        self.device, self.group = torch.device(device), group
         self.first = self._generate(0)
-        sizes = self._bind_axes(self.first)
+        for name, value in self.first.items():
+            if isinstance(value, Tensor) and value.device.type != self.device.type:
+                raise ValueError(f"{name} must be a tensor on {self.device}")
+        known = dict(workload.values)
+        if problem.sharded and group.size > 1:
+            known[problem.sharded] //= group.size
+        self.sizes = sizes = bind_axes(problem, self.first, known)
         self.outputs: dict[str, tuple[torch.dtype, tuple[int, ...]]] = {}
         for name, spec in problem.outputs.items():
             if spec.flag is None or self.first[spec.flag]:
@@ -106,7 +123,7 @@ class InputSets:
         values = self.workload.values
         given = {name: value for name, value in values.items() if name in self.problem.inputs}
         with self.device, _default_precision():
-            if hasattr(self.reference, "make_inputs"):
+            if hasattr(self.reference, "make_inputs") and not self.workload.recorded:
                 wanted = _parameters(self.reference)
                 arguments = values if _takes_anything(wanted) else {k: v for k, v in values.items() if k in wanted}
                 given |= self.reference.make_inputs(rng, **arguments)
@@ -115,9 +132,18 @@ class InputSets:
             for name in given.keys() - self.problem.inputs.keys():
                 raise ValueError(unknown("input", name, self.problem.inputs))
             return {
-                name: given[name] if name in given else self._default(name, spec, rng)
+                name: self._shard(spec, given[name] if name in given else self._default(name, spec, rng))
                 for name, spec in self.problem.inputs.items()
             }
+
+    def _shard(self, spec: Spec, value: Any) -> Any:
+        """A view, so that the fingerprint stays that of the whole."""
+        if self.group.size == 1:
+            return value
+        if spec.dtypes == ("group",):
+            return self.group
+        dimension = spec.dimension(self.problem.sharded)
+        return value if dimension is None or value is None else value.chunk(self.group.size, dimension)[self.group.rank]
 
     def _default(self, name: str, spec: Spec, rng: torch.Generator) -> Any:
         if "optional" in spec.roles:
@@ -141,30 +167,26 @@ class InputSets:
                 raise UsageError(f"{where}: needs a value for {axis!r}, a size of {name}")
         return spec.sizes(sizes)
 
-    def _bind_axes(self, inputs: Inputs) -> dict[str, Any]:
-        """Checks the inputs against the definition, and reads the axes that the workload left open."""
-        sizes = {**self.workload.values, **inputs}
-        given = [
-            (name, spec)
-            for name, spec in self.problem.inputs.items()
-            if inputs[name] is not None or "optional" not in spec.roles
-        ]
-        for name, spec in given:
-            value = inputs[name]
-            if spec.shape is None:
-                spec.scalar(value)
-            elif not isinstance(value, Tensor) or value.device.type != self.device.type:
-                raise ValueError(f"{name} must be a tensor on {self.device}")
-            else:
-                for (axis, *added), size in zip(spec.shape, value.shape, strict=False):
-                    if isinstance(axis, str) and all(isinstance(term, int) for term in added):
-                        sizes.setdefault(axis, size - sum(map(int, added)))
-        for name, spec in given:
-            if spec.shape is not None:
-                dtype, shape = str(inputs[name].dtype).removeprefix("torch."), tuple(inputs[name].shape)
-                if dtype not in spec.dtypes or shape != self._shape(name, spec, sizes):
-                    raise ValueError(f"{name} is {dtype}{list(shape)}, but the definition says {spec}")
-        return sizes
+
+def bind_axes(problem: Problem, inputs: Inputs, known: Mapping[str, Any]) -> dict[str, Any]:
+    """Checks the inputs against the definition, and reads from them the axes that are not known."""
+    sizes = {**known, **inputs}
+    given = {name: s for name, s in problem.inputs.items() if inputs[name] is not None or "optional" not in s.roles}
+    for name, spec in given.items():
+        if spec.shape is None:
+            spec.scalar(inputs[name])
+        elif not isinstance(inputs[name], Tensor):
+            raise ValueError(f"{name} must be a tensor")
+        else:
+            for (axis, *added), size in zip(spec.shape, inputs[name].shape, strict=False):
+                if isinstance(axis, str) and all(isinstance(term, int) for term in added):
+                    sizes.setdefault(axis, size - sum(map(int, added)))
+    for name, spec in given.items():
+        if spec.shape is not None:
+            dtype, shape = str(inputs[name].dtype).removeprefix("torch."), tuple(inputs[name].shape)
+            if dtype not in spec.dtypes or set(spec.names) - sizes.keys() or shape != spec.sizes(sizes):
+                raise ValueError(f"{name} is {dtype}{list(shape)}, but the definition says {spec}")
+    return sizes
 
 
 def _parameters(reference: ModuleType) -> dict[str, inspect.Parameter]:

@@ -31,6 +31,7 @@ class Interpreter:
         _use_first_configuration(autotuner.Autotuner)
         _widen_bfloat16_products(interpreter)
         _allow_loaded_loop_bounds(interpreter)
+        _keep_comparisons_boolean(interpreter)
 
 
 def _use_first_configuration(tuner: Any) -> None:
@@ -55,6 +56,18 @@ def _widen_bfloat16_products(interpreter: Any) -> None:
         return interpreter.TensorHandle(values, interpreter.tl.float32)
 
     builder.create_dot = lambda self, left, right, *rest: multiply(self, widened(left), widened(right), *rest)
+
+
+def _keep_comparisons_boolean(interpreter: Any) -> None:
+    """A comparison keeps its operands' type, and so turns into floats when it is broadcast."""
+    builder = interpreter.InterpreterBuilder
+    operate = builder.binary_op
+
+    def typed(self: Any, *operands: Any) -> Any:
+        result = operate(self, *operands)
+        return interpreter.TensorHandle(result.data, interpreter.tl.int1) if result.data.dtype == bool else result
+
+    builder.binary_op = typed
 
 
 def _allow_loaded_loop_bounds(interpreter: Any) -> None:

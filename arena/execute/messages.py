@@ -17,7 +17,7 @@ from arena.errors import FailedStatus, Place
 MAX_REPLY_BYTES = 1 << 20  # beyond the outputs that were asked for
 MAX_TEXT = 8000
 
-Clock = Literal["none", "events", "wall"]
+Clock = Literal["none", "events", "wall", "graph"]
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 Duration = Annotated[float, Meta(gt=0, lt=1e12)]
 
@@ -29,6 +29,9 @@ class Start(Struct, tag=True):
     solution: Solution
     device: str
     seed: int
+    rank: int
+    ranks: int
+    meeting_file: str  # where the ranks find each other
 
 
 class Load(Struct, tag=True):

@@ -7,19 +7,30 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Sequence
 from typing import Any, Self
+
+from msgspec.structs import replace
 
 from arena.errors import Verdict
 from arena.execute import messages
-from arena.execute.messages import MAX_REPLY_BYTES, MAX_TEXT, Failed, Request
+from arena.execute.messages import MAX_REPLY_BYTES, MAX_TEXT, Failed, Request, Start
 
 STOP_SECONDS = 30
 
 
 class ForkServer:
+    """Has one worker at a time, so that it knows whose descendants to end."""
+
     def __init__(self) -> None:
+        self.siblings: list[ForkServer] = []
         self._launch()
+
+    def with_siblings(self, count: int) -> list["ForkServer"]:
+        self.siblings += [ForkServer() for _ in range(count - 1 - len(self.siblings))]
+        return [self, *self.siblings][:count]
 
     def _launch(self) -> None:
         self.control, theirs = socket.socketpair()
@@ -28,7 +39,7 @@ class ForkServer:
             f"import sys; sys.path[:] = {sys.path!r}; from arena.execute.server import main; main({theirs.fileno()})"
         )
         with theirs:
-            # In a session of its own, so that Ctrl-C reaches only the judge.
+            # Detached from the terminal, so that Ctrl-C reaches only the judge.
             self.process = subprocess.Popen(
                 [sys.executable, "-u", "-c", program],
                 pass_fds=[theirs.fileno()],
@@ -46,11 +57,11 @@ class ForkServer:
             self.control.sendall(b"-")
             if answer := self.control.recv(2):
                 return int.from_bytes(answer, signed=True)
-        self.close()
+        self._end()
         self._launch()
         return None
 
-    def close(self) -> None:
+    def _end(self) -> None:
         self.control.close()
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
@@ -60,13 +71,15 @@ class ForkServer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        for server in self, *self.siblings:
+            server._end()
 
 
 class WorkerProcess:
     def __init__(self, server: ForkServer) -> None:
         self.server: ForkServer | None = server
         self.channel, theirs = socket.socketpair()
+        self.channel.settimeout(STOP_SECONDS)
         self.log_pipe, log_end = os.pipe()
         with theirs:
             server.fork(theirs.fileno(), log_end)
@@ -74,12 +87,13 @@ class WorkerProcess:
         os.set_blocking(self.log_pipe, False)
         self.log = bytearray()
 
-    def ask(self, request: Request, answer: type, seconds: float, output_bytes: int = 0) -> Any:
-        """Anything but the expected answer raises its Verdict."""
-        deadline = time.monotonic() + seconds
-        try:
-            self.channel.settimeout(min(max(seconds, 0.001), STOP_SECONDS))
+    def send(self, request: Request) -> None:
+        with contextlib.suppress(ConnectionError):  # `receive` will say how it died
             self.channel.sendall(messages.encode(request))
+
+    def receive(self, answer: type, deadline: float, output_bytes: int) -> Any:
+        """Anything but the expected answer raises its Verdict."""
+        try:
             reply = messages.decode(
                 lambda size: self._read(size, deadline), answer | Failed, MAX_REPLY_BYTES + output_bytes
             )
@@ -93,24 +107,14 @@ class WorkerProcess:
 
     def _read(self, size: int, deadline: float) -> bytearray:
         data = bytearray()
-        poller = select.poll()
-        poller.register(self.channel, select.POLLIN)
-        poller.register(self.log_pipe, select.POLLIN)
         while len(data) < size:
-            left = deadline - time.monotonic()
-            if left <= 0:
-                raise TimeoutError
-            for descriptor, _ in poller.poll(min(left, 60) * 1000):
-                if descriptor == self.log_pipe:
-                    if not self._drain_log():
-                        poller.unregister(descriptor)
-                elif chunk := self.channel.recv(min(size - len(data), 1 << 20)):
-                    data += chunk
-                else:
-                    raise EOFError
+            _first_to_speak([self], deadline)
+            if not (chunk := self.channel.recv(min(size - len(data), 1 << 20))):
+                raise EOFError
+            data += chunk
         return data
 
-    def _drain_log(self) -> bool:
+    def drain_log(self) -> bool:
         try:
             chunk = os.read(self.log_pipe, 1 << 20)
         except BlockingIOError:
@@ -122,7 +126,7 @@ class WorkerProcess:
     def take_log(self) -> str:
         """Both ends of what the solution has printed since the last call of this."""
         if self.server:
-            self._drain_log()
+            self.drain_log()
         text = messages.clip(self.log.decode(errors="replace"))
         self.log.clear()
         return text
@@ -144,6 +148,54 @@ class WorkerProcess:
         try:
             return server.stop_worker()
         finally:
-            self._drain_log()
+            self.drain_log()
             self.channel.close()
             os.close(self.log_pipe)
+
+
+def _first_to_speak(workers: Sequence[WorkerProcess], deadline: float) -> WorkerProcess:
+    """Drains their logs meanwhile, or a chatty solution would block."""
+    channels = {worker.channel.fileno(): worker for worker in workers}
+    logs = {worker.log_pipe: worker for worker in workers}
+    poller = select.poll()
+    for descriptor in channels | logs:
+        poller.register(descriptor, select.POLLIN)
+    while (left := deadline - time.monotonic()) > 0:
+        for descriptor, _ in poller.poll(min(left, 60) * 1000):
+            if descriptor in channels:
+                return channels[descriptor]
+            if not logs[descriptor].drain_log():
+                poller.unregister(descriptor)
+    raise TimeoutError
+
+
+class Team:
+    """The workers of one solution, one for each rank."""
+
+    def __init__(self, server: ForkServer, ranks: int) -> None:
+        self.workers = [WorkerProcess(server) for server in server.with_siblings(ranks)]
+        self.meeting = tempfile.TemporaryDirectory(prefix="kernel-arena-")
+
+    def ask(self, request: Request, answer: type, seconds: float, output_bytes: int = 0) -> list[Any]:
+        """Every rank's answer, or the Verdict of the first to fail."""
+        deadline = time.monotonic() + seconds
+        for rank, worker in enumerate(self.workers):
+            worker.send(replace(request, rank=rank) if isinstance(request, Start) else request)
+        replies: dict[WorkerProcess, Any] = {}
+        while waiting := [worker for worker in self.workers if worker not in replies]:
+            worker = _first_to_speak(waiting, deadline)
+            try:
+                replies[worker] = worker.receive(answer, deadline, output_bytes)
+            except Verdict as verdict:
+                if len(self.workers) > 1 and verdict.status != "skipped":
+                    verdict.reason = f"rank {self.workers.index(worker)}: {verdict.reason}"
+                raise
+        return [replies[worker] for worker in self.workers]
+
+    def take_log(self) -> str:
+        return messages.clip("".join(worker.take_log() for worker in self.workers))
+
+    def stop(self) -> None:
+        for worker in self.workers:
+            worker.stop()
+        self.meeting.cleanup()

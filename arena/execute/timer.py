@@ -1,10 +1,10 @@
-"""The two clocks. Each times one call at a time, after `prepare` has written its inputs."""
+"""The two clocks, and two untimed ways to call. Each makes one call, after `prepare` has written its inputs."""
 
 import ctypes
 from collections.abc import Callable
 from functools import cache
 from time import perf_counter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -126,6 +126,24 @@ class WallClock:
         snapshot(value)
         self.times.returned_us.append((returned - began) * 1e6)
         self.times.settled_us.append((settled - began) * 1e6)
+
+
+class GraphReplay:
+    """Captures the first call in a CUDA graph, and replays that for every call."""
+
+    def __init__(self, card: Card) -> None:
+        self.card, self.times, self.graph = card, Times(), torch.cuda.CUDAGraph()
+        self.captured: list[Any] = []
+
+    def measure(
+        self, prepare: Callable[[], None], call: Callable[[], Value], snapshot: Callable[[Value], None]
+    ) -> None:
+        prepare()
+        if not self.captured:
+            with torch.cuda.graph(self.graph):
+                self.captured.append(call())
+        self.graph.replay()
+        snapshot(self.captured[0])
 
 
 class NoClock:

@@ -3,7 +3,6 @@
 import dis
 import fcntl
 import hashlib
-import importlib.util
 import os
 import random
 import socket
@@ -15,11 +14,12 @@ from typing import Any
 import numpy
 import torch
 
+from arena.describe.solution import missing_module
 from arena.errors import Verdict
 from arena.execute import messages
 from arena.execute.calls import Caller
 from arena.execute.guards import Guard
-from arena.execute.inputs import InputSets, derive_seed
+from arena.execute.inputs import Group, InputSets, derive_seed
 from arena.execute.interpreter import Interpreter
 from arena.execute.loading import import_file
 from arena.execute.messages import Called, Calls, Failed, Load, Ready, Reply, Request, Start, clip
@@ -61,11 +61,16 @@ class Worker:
 
     def _start(self, start: Start) -> None:
         self.start, self.folder = start, start.solution.folder
-        for module in start.solution.requires:
-            if not _importable(module):
-                raise Verdict("skipped", "missing-module", f"it needs the module {module}")
+        if module := missing_module(start.solution):
+            raise Verdict("skipped", "missing-module", f"it needs the module {module}")
         _use_own_build_folders(self.folder)
         self.interpreter = None if card(start.device) else Interpreter()
+        self.group = Group(start.rank, start.ranks)
+        if start.ranks > 1:
+            os.environ.update(GLOO_SOCKET_IFNAME="lo", TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES="1")
+            store = torch.distributed.FileStore(start.meeting_file, start.ranks)
+            torch.distributed.init_process_group("gloo", store=store, rank=start.rank, world_size=start.ranks)
+            torch.set_num_threads(max(torch.get_num_threads() // start.ranks, 1))
         self.reference = import_file(start.problem.reference)
         torch.set_grad_enabled(False)
         self._seed_hosts("load")
@@ -84,7 +89,7 @@ class Worker:
             if self.caller is None or self.caller.sets.workload.name != request.workload.name:
                 self.caller = None  # frees the last workload's inputs first
                 self._seed_hosts(request.workload.name)
-                sets = InputSets(start.problem, self.reference, request.workload, start.seed, start.device)
+                sets = InputSets(start.problem, self.reference, request.workload, start.seed, start.device, self.group)
                 self.caller = Caller(self.run, sets, self.guard)
             self.caller.fill_pool(request.sets)
         except torch.OutOfMemoryError:
@@ -131,13 +136,6 @@ class Worker:
         raised_there = dis.opname[frame.f_code.co_code[place.tb_lasti]] == "RAISE_VARARGS"
         by_interpreter = frame.f_globals.get("__name__") == "triton.runtime.interpreter"
         return raised_there and (by_interpreter or self._owns(frame.f_code.co_filename))
-
-
-def _importable(module: str) -> bool:
-    try:
-        return importlib.util.find_spec(module) is not None
-    except ModuleNotFoundError:
-        return False
 
 
 def _use_own_build_folders(folder: str) -> None:

@@ -32,6 +32,8 @@ def measure(trial: Trial, device: Device) -> Measured:
     trial.phase = "timing"
     clock: Clock = "events" if on_card else "wall"
     calls = budget.calls_for_timing(trial.seconds_a_call, *((16, 128) if on_card else (8, 32)))
+    if trial.quick:
+        calls = min(calls, budget.QUICK_CALLS if on_card else len(POOL))
     case.prepare(POOL)
     if not case.floors_us:
         case.floors_us.append(floor.measure(case.cost, device.name).us)
@@ -46,9 +48,9 @@ def measure(trial: Trial, device: Device) -> Measured:
             case.floors_us.append(after.us)
             latencies = _with_unjoined_work(times, after.settling_us + SETTLING_MARGIN_US)
         beats_floor = on_card and median(latencies) < 0.9 * median(case.floors_us)
-        if attempt == 0 and (beats_floor or all(_slower_when_new(sets, latencies, POOL[1:]))):
+        if not (attempt or trial.quick) and (beats_floor or all(_slower_when_new(sets, latencies, POOL[1:]))):
             _look_for_replay(trial, clock)
-        if not noisy:
+        if not noisy or trial.quick:
             break
 
     latency = wall = median(latencies)
@@ -108,7 +110,7 @@ def _look_for_replay(trial: Trial, clock: Clock) -> None:
 
 def _second_clock(trial: Trial, latency_us: float, trusted: bool) -> float:
     """The wall time of a call. Once the host has returned, the card cannot need much more than the latency."""
-    times = _timed_pass(trial, _shuffled_pool(trial, 16), "wall")
+    times = _timed_pass(trial, _shuffled_pool(trial, len(POOL) if trial.quick else 16), "wall")
     waits = [settled - returned for returned, settled in zip(times.returned_us, times.settled_us, strict=True)]
     if trusted and min(waits) > 2 * latency_us + 100:
         reason = f"the events saw {latency_us:.1f} µs, but the card stayed busy for {min(waits):.1f} µs after each call"

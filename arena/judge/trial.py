@@ -11,9 +11,9 @@ from torch import Tensor
 from arena.checks import budget, tensors
 from arena.checks.sampler import Sample
 from arena.errors import HarnessError, Verdict
-from arena.execute.inputs import derive_seed
+from arena.execute.inputs import derive_seed, raw
 from arena.execute.messages import Called, Calls, Clock, Times
-from arena.execute.process import WorkerProcess
+from arena.execute.process import Team
 from arena.judge.case import POOL, Case
 from arena.result import Draws, Phase
 
@@ -22,8 +22,8 @@ SEED_RUN = 32  # calls with consecutive seeds, between jumps
 
 
 class Trial:
-    def __init__(self, case: Case, worker: WorkerProcess, timeout: float, compile_timeout: float) -> None:
-        self.case, self.worker = case, worker
+    def __init__(self, case: Case, team: Team, timeout: float, compile_timeout: float, quick: bool) -> None:
+        self.case, self.team, self.quick = case, team, quick
         self.seconds_left = compile_timeout
         self.timeout = timeout
         self.phase: Phase = "first-call"
@@ -54,51 +54,96 @@ class Trial:
             calls = budget.calls_for_draws(workload.calls, draws_a_call, self.seconds_a_call, patience)
         else:
             calls = int(min(budget.MATCH_CALLS, patience / self.seconds_a_call))
+        if self.quick:
+            calls = int(min(calls, budget.QUICK_CALLS, budget.QUICK_SECONDS / self.seconds_a_call))
         calls = max(calls, 2)
         if workload.chained:
             self.perform([0] * calls, chained=True)
         else:
             self.perform([POOL[-1 - number * min(len(POOL), calls) // calls] for number in range(calls)])
 
+    def check_graph_replay(self) -> None:
+        if not self.case.problem.inputs_with("seed"):
+            self.perform([POOL[number * len(POOL) // budget.REPLAYS] for number in range(budget.REPLAYS)], "graph")
+            return
+        # A graph may hold its seed, so its draws are not independent. They must be those of a plain call.
+        sets, seeds, draws = list(POOL), self._seeds(1) * len(POOL), []
+        clocks: list[Clock] = ["none", "graph"]
+        for clock in clocks:
+            choices = self.random.getstate()  # both passes keep the same calls
+            kept, _ = self._ask(sets, clock, seeds, chained=False)
+            self.random.setstate(choices)
+            self._require_matches(kept)
+            draws.append(self._law_draws(kept))
+        if not all(map(torch.equal, *draws)):
+            raise Verdict("incorrect", "not-repeatable", "a replay and a plain call with its seed drew differently")
+
     def perform(
         self, sets: Sequence[int], clock: Clock = "none", seeds: list[int] | None = None, chained: bool = False
     ) -> Times:
         """Makes one pass and checks its outputs, timed or not."""
+        kept, times = self._ask(sets, clock, seeds or self._seeds(len(sets)), chained)
+        self._require_matches(kept)
+        self._require_laws(kept)
+        return times
+
+    def _ask(self, sets: Sequence[int], clock: Clock, seeds: list[int], chained: bool) -> tuple[list[int], Times]:
+        """Fills `stacks`, and returns the input set of each call in them."""
         case = self.case
         case.prepare(sets)
         keep = range(len(sets))
         room = max(KEPT_BYTES // max(case.output_bytes, 1), 1)
         # The judge chooses at random so that a solution cannot tell which calls count.
         kept = sorted(self.random.sample(keep, room)) if room < len(sets) else list(keep)
-        request = Calls(case.workload, list(sets), seeds or self._seeds(len(sets)), kept, clock, chained)
+        request = Calls(case.workload, list(sets), seeds, kept, clock, chained)
         began = time.monotonic()
-        called: Called = self.worker.ask(request, Called, self.seconds_left, len(kept) * case.output_bytes)
+        replies: list[Called] = self.team.ask(request, Called, self.seconds_left, len(kept) * case.output_bytes)
         self.seconds_left -= time.monotonic() - began
-        self._unpack(request, called)
+        by_rank, called = [self._unpack(request, reply) for reply in replies], replies[0]
+        self.stacks = {name: self._join(name, [stacks[name] for stacks in by_rank]) for name in case.outputs}
         if len(sets) == 1:
             self.seconds_a_call, self.interpreted = called.seconds_a_call, self.interpreted or called.interpreted
-        self._judge([sets[number] for number in kept])
-        return called.times
+        return [sets[number] for number in kept], called.times
 
     def _seeds(self, count: int) -> list[int]:
         starts = [self.random.randrange((1 << 31) - SEED_RUN) for _ in range(0, count, SEED_RUN)]
         return [starts[number // SEED_RUN] + number % SEED_RUN for number in range(count)]
 
-    def _unpack(self, request: Calls, called: Called) -> None:
-        case, calls = self.case, len(request.keep)
+    def _unpack(self, request: Calls, called: Called) -> dict[str, Tensor]:
+        case = self.case
         for number in set(request.sets):
             if called.fingerprints.get(number) != case.expectations[number].fingerprint:
                 case.require_repeatable(number)
                 raise Verdict("violation", "changed-input", "it changed the inputs that its worker keeps or makes")
-        timed = 0 if request.clock == "none" else len(request.sets)
-        sizes = {name: calls * dtype.itemsize * math.prod(shape) for name, (dtype, shape) in case.outputs.items()}
+        timed = len(request.sets) if request.clock in ("events", "wall") else 0
+        shapes = {name: [len(request.keep), *shape] for name, (_, shape) in case.outputs.items()}
+        for name, shape in shapes.items():
+            if dimension := self._sharded_dimension(name):
+                shape[dimension] //= case.workload.ranks
+        sizes = {name: dtype.itemsize * math.prod(shapes[name]) for name, (dtype, _) in case.outputs.items()}
         lengths = len(called.times.returned_us), len(called.times.settled_us)
         if {name: len(data) for name, data in called.outputs.items()} != sizes or lengths != (timed, timed):
             raise Verdict("error", "bad-reply", "its worker did not send the outputs and times that were asked for")
-        for name, (dtype, shape) in case.outputs.items():
+        stacks = {}
+        for name, (dtype, _) in case.outputs.items():
             data = bytearray(called.outputs[name])
             flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
-            self.stacks[name] = flat.view(calls, *shape).to(case.device)
+            stacks[name] = flat.view(shapes[name]).to(case.device)
+        return stacks
+
+    def _sharded_dimension(self, name: str) -> int | None:
+        """Of an output's stack."""
+        problem = self.case.problem
+        dimension = (problem.inputs | problem.outputs)[name].dimension(problem.sharded)
+        return None if dimension is None else dimension + 1
+
+    def _join(self, name: str, by_rank: list[Tensor]) -> Tensor:
+        if len(by_rank) > 1 and (dimension := self._sharded_dimension(name)):
+            return torch.cat(by_rank, dimension)
+        for rank, stack in enumerate(by_rank[1:], 1):
+            if not torch.equal(raw(stack), raw(by_rank[0])):
+                raise Verdict("incorrect", "ranks-differ", f"ranks 0 and {rank} return different {name}")
+        return by_rank[0]
 
     def _call_outputs(self, call: int) -> dict[str, Tensor]:
         return {name: stack[call] for name, stack in self.stacks.items()}
@@ -119,7 +164,7 @@ class Trial:
             found.append(draws.long().reshape(len(sets), support.rows, -1))
         return found
 
-    def _judge(self, sets: Sequence[int]) -> None:
+    def _require_matches(self, sets: Sequence[int]) -> None:
         case = self.case
         for call, number in enumerate(sets):
             for match in case.expectations[number].matches:
@@ -128,7 +173,14 @@ class Trial:
                 if got.shape != match.expected.shape:
                     shapes = f"{list(match.expected.shape)}, not {list(got.shape)}"
                     raise HarnessError(f"{case.problem.reference}: its expected {name} has shape {shapes}")
-                tensors.compare(name, got, match)
+                try:
+                    tensors.compare(name, got, match)
+                except Verdict as verdict:
+                    verdict.place["input_set"] = number
+                    raise
+
+    def _require_laws(self, sets: Sequence[int]) -> None:
+        case = self.case
         all_draws = self._law_draws(sets)
         false_alarm = budget.false_alarm(len(case.problem.workloads), len(all_draws))
         for law, draws in enumerate(all_draws):

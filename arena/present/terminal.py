@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from rich import box
@@ -74,24 +74,26 @@ def summary(results: Sequence[Result]) -> None:
         say("There is no solution to judge.")
 
 
-def board(shown: Board) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
-    for number, heading in enumerate(["#", "solution", "score", *shown.floors_us]):
-        table.add_column(one_line(heading), justify="left" if number == 1 else "right")
-    for entry in shown.entries:
-        score = f"{entry.score:.3f}" if entry.score else "-"
-        table.add_row(
-            text.rank(shown, entry),
-            one_line(entry.solution),
-            score,
-            *(text.cell(entry, name) for name in shown.floors_us),
-        )
-    if shown.floors_us:
-        table.add_row("", "(floor)", "", *map(text.microseconds, shown.floors_us.values()), style="dim")
-    say(Text(f"\n{one_line(text.title(shown))}", "bold"))
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], left: Container[int] = (0,)) -> None:
+    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
+    for number, heading in enumerate(headings):
+        grid.add_column(one_line(heading), justify="left" if number in left else "right")
+    for row in rows:
+        grid.add_row(*map(one_line, row))
     console = _console()
     console.width = 10_000  # a figure that is cut short would mislead
-    console.print(table, soft_wrap=False)
+    console.print(grid, soft_wrap=False)
+
+
+def markdown(page: str) -> None:
+    from rich.markdown import Markdown
+
+    _console().print(Markdown(printable(page), hyperlinks=False), soft_wrap=False)
+
+
+def board(shown: Board) -> None:
+    say(Text(f"\n{one_line(text.title(shown))}", "bold"))
+    table(*text.grid(shown), left=(1,))
     for entry in shown.entries:
         failures = [f"{result.workload}: {result.reason}" for result in entry.results.values() if result.failed]
         stale = [f"? {len(entry.stale)} stale results"] if entry.stale else []

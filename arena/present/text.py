@@ -9,7 +9,7 @@ from arena.result import Result
 def printable(text: str) -> str:
     """Users' text with its control characters, which a terminal would obey, spelled out."""
     return "".join(
-        ascii(char)[1:-1] if char != "\n" and unicodedata.category(char) in ("Cc", "Cf", "Cs") else char
+        ascii(char)[1:-1] if char != "\n" and unicodedata.category(char) in ("Cc", "Cf", "Cs", "Cn") else char
         for char in text
     )
 
@@ -22,9 +22,12 @@ def microseconds(value: float) -> str:
     return f"{value:.2f}" if value < 10 else f"{value:.1f}" if value < 1000 else f"{value:,.0f}"
 
 
+def problem(board: Board) -> str:
+    return board.problem + "".join(f", {axis}={value}" for axis, value in board.settings.items())
+
+
 def title(board: Board) -> str:
-    settings = "".join(f", {axis}={value}" for axis, value in board.settings.items())
-    return f"{board.problem} on {board.hardware}{settings}"
+    return f"{problem(board)} on {board.hardware}"
 
 
 def method(board: Board) -> str:
@@ -49,10 +52,45 @@ def rank(board: Board, entry: Entry) -> str:
     return f"{entry.rank}{'=' * (sum(other.rank == entry.rank for other in board.entries) > 1)}"
 
 
+def graph_safe(entry: Entry) -> str:
+    known = [r.timing.graph_safe for r in entry.results.values() if r.timing and r.timing.graph_safe is not None]
+    return "-" if not known else "yes" if all(known) else "no"
+
+
+def score(entry: Entry) -> str:
+    return f"{entry.score:.3f}" if entry.score else "-"
+
+
+def grid(board: Board) -> tuple[list[str], list[list[str]]]:
+    """The board's headings and rows, with the floor last."""
+    rows = [
+        [
+            rank(board, entry),
+            entry.solution,
+            score(entry),
+            graph_safe(entry),
+            *(cell(entry, w) for w in board.floors_us),
+        ]
+        for entry in board.entries
+    ]
+    floor = ["", "(floor)", "", "", *map(microseconds, board.floors_us.values())]
+    return ["#", "solution", "score", "graph-safe", *board.floors_us], rows + [floor] * bool(board.floors_us)
+
+
+def versions(board: Board) -> str:
+    found = {
+        f"{name} {number}" for e in board.entries for r in e.results.values() for name, number in r.versions.items()
+    }
+    return ", ".join(sorted(found))
+
+
 def remarks(entry: Entry) -> list[str]:
     timings = [result.timing for result in entry.results.values() if result.timing]
     found = [entry.unranked] if entry.unranked else []
-    found += ["synchronises"] * any(timing.synchronises for timing in timings)
+    if any(timing.synchronises for timing in timings):
+        found.append("synchronises")
+    elif fault := next((timing.graph_fault for timing in timings if timing.graph_fault), ""):
+        found.append(f"not graph-safe ({fault})")
     return found + sorted({f"~ noisy: {timing.noisy}" for timing in timings if timing.noisy})
 
 

@@ -11,4 +11,6 @@ def run(logits: Tensor, seq_lens: Tensor, next_n: int, top_k: int) -> Tensor:
     keys = torch.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
     keys = keys.masked_fill(torch.arange(logits.shape[1], device=logits.device) >= lengths, -(1 << 31))
     columns = keys.topk(min(top_k, logits.shape[1])).indices
-    return torch.nn.functional.pad(columns.masked_fill(columns >= lengths, -1), (0, top_k - columns.shape[1]), value=-1).int()
+    return torch.nn.functional.pad(
+        columns.masked_fill(columns >= lengths, -1), (0, top_k - columns.shape[1]), value=-1
+    ).int()

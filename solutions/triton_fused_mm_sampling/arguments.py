@@ -21,7 +21,11 @@ def prepare(weights: Tensor, hidden_states: Tensor, num_samples: int, temperatur
 
 def _aligned(matrix: Tensor) -> Tensor:
     """Rows must start at multiples of 16 bytes. Any other matrix is copied."""
-    if matrix.stride(1) == 1 and matrix.stride(0) >= matrix.shape[1] and matrix.stride(0) % 8 == matrix.data_ptr() % 16 == 0:
+    if (
+        matrix.stride(1) == 1
+        and matrix.stride(0) >= matrix.shape[1]
+        and matrix.stride(0) % 8 == matrix.data_ptr() % 16 == 0
+    ):
         return matrix
     rows, width = matrix.shape
     return matrix.new_empty(rows, width + -width % 8)[:, :width].copy_(matrix)

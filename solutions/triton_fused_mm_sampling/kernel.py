@@ -37,7 +37,11 @@ def project_and_sample(
             z = tl.dot(states.load([tl.program_id(1) * ROWS, column]), weights.load([token, column]).T, z)
         real = token + lanes < vocab_size
         if logits is not None:
-            tl.store(logits + rows[:, None].to(tl.int64) * vocab_size + token + lanes, z, mask=real & (rows[:, None] < batch_size))
+            tl.store(
+                logits + rows[:, None].to(tl.int64) * vocab_size + token + lanes,
+                z,
+                mask=real & (rows[:, None] < batch_size),
+            )
         z = tl.where(real, z, -float("inf"))
         top = tl.max(z, 1)
         if not GREEDY:

@@ -31,9 +31,7 @@ def _digit(counts: tl.tensor, wanted: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
 
 
 @triton.jit
-def _write(
-    indices: tl.tensor, columns: tl.tensor, chosen: tl.tensor, start: tl.tensor, stop: tl.tensor
-) -> None:
+def _write(indices: tl.tensor, columns: tl.tensor, chosen: tl.tensor, start: tl.tensor, stop: tl.tensor) -> None:
     slots = start + tl.cumsum(chosen.to(tl.int32), 0) - 1
     tl.store(indices + slots, columns, mask=chosen & (slots < stop))
 

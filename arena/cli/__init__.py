@@ -1,0 +1,47 @@
+"""The `arena` command: arguments, exit codes and the choice between text and JSON."""
+
+import logging
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+
+import msgspec
+
+from arena.cli.arguments import parser
+from arena.errors import ArenaError, HarnessError
+from arena.present import terminal
+from arena.present.text import printable
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    log = logging.getLogger("arena")
+    log.handlers, log.propagate = [terminal.LogHandler()], False
+    log.setLevel(logging.INFO)
+    try:
+        arguments = parser().parse_args(argv)
+        # Each command prints for people and returns its data. With --json, only the data reaches stdout.
+        with redirect_stdout(sys.stderr if arguments.json else sys.stdout):
+            code, data = arguments.handler(arguments)
+        if arguments.json:
+            _print_json(data)
+        return code
+    except KeyboardInterrupt:
+        message, code = "interrupted", 130
+    except BrokenPipeError:
+        return 1
+    except ArenaError as error:
+        message, code = str(error), error.exit_code
+    except Exception as error:
+        traceback.print_exc()
+        message, code = f"a fault of the arena itself: {error!r}", HarnessError.exit_code
+    terminal.say(f"arena: {message}", stderr=True)
+    if "--json" in argv:
+        _print_json({"error": printable(message), "results": []})
+    return code
+
+
+def _print_json(data: object) -> None:
+    sys.stdout.buffer.write(msgspec.json.encode(data) + b"\n")
+    sys.stdout.flush()

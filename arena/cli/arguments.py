@@ -1,0 +1,96 @@
+"""Every command and flag."""
+
+import argparse
+import math
+from typing import Any, NoReturn
+
+from arena.cli import authoring, exchanging, inspecting, judging
+from arena.errors import UsageError
+from arena.judge.job import COMPILE_TIMEOUT, TIMEOUT
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message} (see `{self.prog} --help`)")
+
+
+def _percentage(text: str) -> float:
+    try:
+        if 0 <= (value := float(text.removesuffix("%"))) < math.inf:
+            return value / 100
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a percentage such as 3%, not {text!r}")
+
+
+_SWITCH: dict[str, Any] = {"action": "store_true"}
+_MANY: dict[str, Any] = {"action": "append", "default": []}
+_SECONDS: dict[str, Any] = {"type": float, "metavar": "SECONDS"}
+
+_FLAGS: dict[str, dict[str, Any]] = {
+    "name": {"metavar": "NAME", "help": "of the new folder under solutions/"},
+    "path": {"metavar": "PATH", "help": "a Trace set, a SOL-ExecBench folder or solution, or a KernelBench file"},
+    "old": {"metavar": "OLD", "help": "a solution, or a results folder"},
+    "new": {"metavar": "NEW", "help": "another of the same kind"},
+    "--problem": {"metavar": "P", "help": "a problem's name"},
+    "--all": {**_SWITCH, "help": "every problem, instead of --problem"},
+    "--solution": {**_MANY, "metavar": "NAME_OR_PATH", "help": "repeatable; default: all of the problem's"},
+    "--workload": {**_MANY, "metavar": "NAME", "help": "repeatable; default: the timed and check workloads"},
+    "--extra": {**_SWITCH, "help": "add the extra workloads"},
+    "--device": {"help": "cpu, cuda or cuda:N; run and check take several, with commas; default: a card if any"},
+    "--seed": {"type": int, "help": "default: a fresh one, which is printed"},
+    "--timeout": {**_SECONDS, "default": TIMEOUT, "help": "for loading, and for each workload (%(default)g)"},
+    "--compile-timeout": {**_SECONDS, "default": COMPILE_TIMEOUT, "help": "for each first call (%(default)g)"},
+    "--set": {**_MANY, "metavar": "AXIS=VALUE", "help": "override an axis in every workload"},
+    "--strict": {**_SWITCH, "help": "count a skip as a failure"},
+    "--quick": {**_SWITCH, "help": "few calls, smallest workload first, stop at a failure; never stored or ranked"},
+    "--resume": {**_SWITCH, "help": "skip what has a current result"},
+    "--ray": {"metavar": "ADDRESS", "help": "judge on this Ray cluster"},
+    "--junit": {"metavar": "FILE", "help": "write JUnit XML there"},
+    "--fail-slower": {"type": _percentage, "default": 0.03, "metavar": "PERCENT", "help": "default: 3%%"},
+    "--input-set": {"type": int, "metavar": "N", "help": "as a failure's place names it; default: 0"},
+    "--under": {"metavar": "TOOL", "help": "pdb, or a command such as ncu or 'compute-sanitizer --tool racecheck'"},
+    "--baseline": {**_MANY, "metavar": "NAME", "help": "for speed-ups; repeatable; default: each board's runner-up"},
+    "--markdown": {**_SWITCH, "help": "a page that works as an agent's whole prompt"},
+    "--results": {"metavar": "DIR", "help": "default: results/ in the workspace"},
+    "--out": {"metavar": "DIR", "help": "the folder to write; for a report, by default the results folder"},
+    "--workspace": {"default": ".", "metavar": "DIR", "help": "holds your definitions/, reference/ and solutions/"},
+    "--json": {**_SWITCH, "help": "print one JSON object, and nothing else on stdout"},
+}
+
+_JOB = "--workload --extra --device --seed --timeout --compile-timeout --set"
+_VERDICT = f"--problem --all --solution {_JOB} --strict --quick --ray --junit"
+
+# A flag that ends in ! is required.
+_COMMANDS = [
+    ("run", judging.run, f"{_VERDICT} --resume --results", "check, time and store, then print the leaderboard"),
+    ("check", judging.run, _VERDICT, "only check; time and store nothing"),
+    ("leaderboard", inspecting.leaderboard, "--problem! --results", "print the stored results; needs no GPU"),
+    ("report", inspecting.report, "--results --out --baseline", "write the results as HTML, Markdown and CSV"),
+    ("list", inspecting.problems, "--problem", "list the problems, with their workloads and solutions"),
+    ("show", inspecting.show, "--problem! --markdown --results", "print a problem's statement"),
+    ("new", authoring.new, "name --problem!", "start a solution"),
+    ("validate", authoring.validate, f"--problem {_JOB} --quick", "check that a reference passes and zeros fail"),
+    ("compare", judging.compare, f"old new --problem --all {_JOB} --fail-slower --junit", "gate a change"),
+    (
+        "profile",
+        authoring.profile,
+        "--problem! --solution! --workload! --device --seed --set --input-set --under --results",
+        "show one call's launches, or hand it to a profiler or debugger",
+    ),
+    ("import", exchanging.bring_in, "path", "read another benchmark's problems into the workspace"),
+    ("export", exchanging.send_out, "--problem! --out! --results", "write a problem as a FlashInfer Trace set"),
+    ("doctor", inspecting.doctor, "--device", "show the versions, the card, and what will be skipped"),
+]
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(prog="arena", description="Checks, times and ranks GPU kernels.", allow_abbrev=False)
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, handler, flags, summary in _COMMANDS:
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.set_defaults(handler=handler)
+        for flag in [*flags.split(), "--workspace", "--json"]:
+            required: dict[str, Any] = {"required": True} if flag.endswith("!") else {}
+            command.add_argument(flag.rstrip("!"), **_FLAGS[flag.rstrip("!")] | required)
+    return top

@@ -1,0 +1,34 @@
+"""import and export."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from msgspec.structs import asdict
+
+from arena.cli.common import Outcome
+from arena.describe.workspace import Workspace
+from arena.present import terminal
+from arena.present.text import one_line
+
+
+def bring_in(arguments: Namespace) -> Outcome:
+    from arena.exchange.importing import import_path
+
+    done = import_path(Path(arguments.path), Workspace(arguments.workspace))
+    for kind, names in ("problem", done.problems), ("solution", done.solutions):
+        for name in names:
+            terminal.say(f"imported {kind} {name}")
+    for item in done.left_out:
+        terminal.say(one_line(f"left out {item.source}: {item.reason}"))
+    return int(not (done.problems or done.solutions)), asdict(done)
+
+
+def send_out(arguments: Namespace) -> Outcome:
+    from arena.exchange.exporting import export
+
+    space = Workspace(arguments.workspace)
+    written, notes = export(space, arguments.problem, space.results(arguments.results), Path(arguments.out))
+    for note in notes:
+        terminal.say(one_line(note))
+    terminal.say(f"Wrote {len(written)} files under {arguments.out}.")
+    return 0, {"files": written, "notes": notes}

@@ -1,0 +1,84 @@
+"""leaderboard, report, list, show and doctor. None of them runs a solution."""
+
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import asdict
+
+from arena import api, ranking, store
+from arena.cli.common import Outcome
+from arena.describe.problem import KINDS
+from arena.describe.workspace import Workspace
+from arena.present import markdown, statement, terminal
+
+
+def leaderboard(arguments: Namespace) -> Outcome:
+    boards = api.leaderboard(arguments.problem, workspace=arguments.workspace, results=arguments.results)
+    if not boards:
+        terminal.say(f"No results are stored yet. `arena run --problem {arguments.problem}` makes some.")
+    for board in [] if arguments.json else boards:
+        terminal.board(board)
+    results = [
+        asdict(result) | {"rank": entry.rank, "score": entry.score, "stale": name in entry.stale}
+        for board in boards
+        for entry in board.entries
+        for name, result in entry.results.items()
+    ]
+    return 0, {"results": results}
+
+
+def report(arguments: Namespace) -> Outcome:
+    from arena.present.report import write
+
+    space = Workspace(arguments.workspace)
+    results = space.results(arguments.results)
+    out = Path(arguments.out or results)
+    boards = write(space, results, out, arguments.baseline)
+    written = {"html": out / "index.html", "markdown": out / markdown.FILE, "csv": out / "results.csv"}
+    terminal.say(f"Wrote {len(boards)} boards: {', '.join(map(str, written.values()))}")
+    return 0, {kind: str(path) for kind, path in written.items()}
+
+
+def problems(arguments: Namespace) -> Outcome:
+    space = Workspace(arguments.workspace)
+    listed: list[dict[str, Any]] = []
+    for problem in map(space.problem, [arguments.problem] if arguments.problem else sorted(space.definitions)):
+        groups = {kind: [name for name, w in problem.workloads.items() if w.kind == kind] for kind in KINDS}
+        solutions = [solution.name for solution in space.solutions_for(problem.name)]
+        listed.append({"name": problem.name, "summary": problem.summary, **groups, "solutions": solutions})
+    if not arguments.json:
+        terminal.problems(listed)
+    return 0, {"problems": listed}
+
+
+def show(arguments: Namespace) -> Outcome:
+    space = Workspace(arguments.workspace)
+    problem = space.problem(arguments.problem)
+    records = store.read_all(space.known_results(arguments.results), problem.name)
+    facts = statement.data(problem, ranking.boards(space, problem.name, records))
+    if arguments.markdown:
+        sys.stdout.write(statement.page(facts, whole=True))
+    elif not arguments.json:
+        terminal.markdown(statement.page(facts, whole=False))
+    return 0, facts
+
+
+def doctor(arguments: Namespace) -> Outcome:
+    from arena.tools.doctor import examine
+
+    found = examine(Workspace(arguments.workspace), arguments.device)
+    terminal.say(", ".join(f"{name} {number or 'absent'}" for name, number in found["versions"].items()))
+    terminal.say(f"Runs use {found['hardware']} ({found['device']}), with {found['free_bytes'] / 2**30:.1f} GiB free.")
+    if found["device"] == "cpu":
+        terminal.say("On a CPU, times are wall-clock ones and samplers make fewer draws.")
+    if found["disturbance"]:
+        terminal.say(f"Times would be noisy: {found['disturbance']}.")
+    rows: dict[tuple[str, str], list[str]] = {}
+    for skip in found["skipped"]:
+        rows.setdefault((skip["problem"], skip["reason"]), []).append(skip["name"])
+    terminal.say("Left out:" if rows else "Nothing is left out.")
+    for (problem, reason), names in rows.items():
+        terminal.say(f"  {problem}: {', '.join(names)}: {reason}")
+    return 0, found

@@ -1,0 +1,62 @@
+"""What is to be judged, with every argument checked. Imports no torch, so that a mistake is refused at once."""
+
+import math
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import TypedDict
+
+from msgspec import Struct
+
+from arena.describe.problem import Problem, Workload
+from arena.describe.workspace import Workspace
+from arena.errors import UsageError
+
+TIMEOUT, COMPILE_TIMEOUT = 300.0, 600.0
+
+
+class Options(TypedDict, total=False):
+    """Each means what the flag of that name does; `settings` is `--set`."""
+
+    workloads: Sequence[str]
+    extra: bool
+    seed: int | None
+    timeout: float
+    compile_timeout: float
+    settings: Mapping[str, int] | None
+
+
+class Job(Struct, frozen=True):
+    workspace: str
+    problem: Problem
+    workloads: list[Workload]
+    seed: int
+    timeout: float
+    compile_timeout: float
+
+
+class Depth(Struct, frozen=True):
+    timed: bool
+    quick: bool = False  # few calls, the smallest workload first, and none after a failure
+
+
+def plan(
+    space: Workspace,
+    name: str,
+    *,
+    workloads: Sequence[str] = (),
+    extra: bool = False,
+    seed: int | None = None,
+    timeout: float = TIMEOUT,
+    compile_timeout: float = COMPILE_TIMEOUT,
+    settings: Mapping[str, int] | None = None,
+) -> Job:
+    if isinstance(workloads, str):
+        raise UsageError("`workloads` is a list")
+    problem = space.problem(name, settings)
+    seed = secrets.randbits(31) if seed is None else seed
+    if not 0 <= seed < 1 << 63:
+        raise UsageError(f"--seed {seed}: expected 0 to 2^63 - 1")
+    for flag, seconds in ("--timeout", timeout), ("--compile-timeout", compile_timeout):
+        if not 0 < seconds < math.inf:
+            raise UsageError(f"{flag} {seconds}: expected a positive number of seconds")
+    return Job(str(space.root), problem, problem.select(list(workloads), extra), seed, timeout, compile_timeout)

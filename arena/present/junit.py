@@ -1,0 +1,44 @@
+"""Verdicts as JUnit XML, which CI systems display."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+from xml.etree import ElementTree
+
+from arena.present.text import printable
+from arena.result import Result
+
+
+class Case(NamedTuple):
+    problem: str
+    solution: str
+    workload: str
+    outcome: Literal["failure", "skipped"] | None
+    message: str
+    details: str = ""
+
+
+def of_result(result: Result, strict: bool) -> Case:
+    skipped, failure = result.status == "skipped", result.failure
+    details = f"{failure.traceback}{failure.log}\n{failure.command}".strip() if failure else ""
+    outcome: Literal["failure", "skipped"] | None = "skipped" if skipped else None
+    if result.failed or (strict and skipped):
+        outcome = "failure"
+    return Case(result.problem, result.solution, result.workload, outcome, f"{result.status}: {result.reason}", details)
+
+
+def document(cases: Iterable[Case]) -> bytes:
+    root, suites = ElementTree.Element("testsuites"), {}
+    for case in cases:
+        if case.problem not in suites:
+            suites[case.problem] = ElementTree.SubElement(root, "testsuite", name=printable(case.problem))
+        names = {"classname": printable(f"{case.problem}.{case.solution}"), "name": printable(case.workload)}
+        element = ElementTree.SubElement(suites[case.problem], "testcase", names)
+        if case.outcome:
+            ElementTree.SubElement(element, case.outcome, message=printable(case.message)).text = printable(
+                case.details
+            )
+    for suite in suites.values():
+        for attribute, path in ("tests", "testcase"), ("failures", "*/failure"), ("skipped", "*/skipped"):
+            suite.set(attribute, str(len(suite.findall(path))))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "utf-8", xml_declaration=True)

@@ -1,0 +1,1 @@
+"""The jobs around a verdict, each built on the judge and the store."""

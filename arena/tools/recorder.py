@@ -1,0 +1,70 @@
+"""`arena.record`: real calls become workloads."""
+
+import functools
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar
+
+import msgspec
+
+from arena import files
+from arena.describe import recording
+from arena.describe.problem import MAX_WORKLOADS, Problem
+from arena.describe.workspace import Workspace
+from arena.errors import UsageError, unknown
+
+log = logging.getLogger("arena")
+
+Arguments = ParamSpec("Arguments")
+Value = TypeVar("Value")
+
+
+def record(
+    problem: str, run: Callable[Arguments, Value], *, workspace: str | Path = ".", max_bytes: int = 256 << 20
+) -> Callable[Arguments, Value]:
+    """Wraps `run`, so that each call is saved as an extra workload until the problem's recordings reach `max_bytes`."""
+    space = Workspace(workspace)
+    described, folder = space.problem(problem), space.recordings(problem)
+    saved = {file.stem: file.stat().st_size for file in folder.glob("*.safetensors")}
+    full = False
+
+    @functools.wraps(run)
+    def recorded(*positional: Arguments.args, **named: Arguments.kwargs) -> Value:
+        nonlocal full
+        if not full:
+            inputs = dict(zip(described.inputs, positional, strict=False)) | named
+            data = _encode(described, inputs, max_bytes - sum(saved.values()))
+            if data is None or len(saved) == MAX_WORKLOADS:
+                full = True
+                log.warning("%s: recording stops at %d calls and %d bytes", folder, len(saved), sum(saved.values()))
+            else:
+                names = (f"recorded-{number:03}" for number in range(MAX_WORKLOADS))
+                name = next(name for name in names if not (folder / f"{name}.safetensors").exists())
+                files.create(folder, {f"{name}.safetensors": data})
+                saved[name] = len(data)
+        return run(*positional, **named)
+
+    return recorded
+
+
+def _encode(problem: Problem, inputs: dict[str, Any], room: int) -> bytes | None:
+    import torch
+    from safetensors.torch import save
+
+    from arena.execute.inputs import bind_axes
+
+    tensors = {name: value for name, value in inputs.items() if isinstance(value, torch.Tensor)}
+    try:
+        for name in inputs.keys() - problem.inputs.keys():
+            raise ValueError(unknown("input", name, problem.inputs))
+        sizes = bind_axes(problem, dict.fromkeys(problem.inputs) | inputs, {})
+    except ValueError as error:
+        raise UsageError(f"cannot record this call of {problem.name}: {error}") from None
+    if sum(tensor.nbytes for tensor in tensors.values()) > room:
+        return None
+    values = {name: value for name, value in sizes.items() if isinstance(value, int | float)}
+    metadata = {recording.METADATA_KEY: msgspec.json.encode(recording.Call(recording.FORMAT, values)).decode()}
+    copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    data = save(copies, metadata)
+    return data if len(data) <= room else None

@@ -1,0 +1,90 @@
+"""Batches of speculative-decoding requests."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+
+from .rows import cycled, logits, padded
+
+
+def make_inputs(
+    rng: Generator,
+    *,
+    num_requests: int,
+    vocab_size: int,
+    num_speculative_steps: int = 3,
+    num_slots: int = 0,
+    draft_vocab_size: int = 0,
+    drafts: Sequence[int] = (),
+    placeholders: Sequence[int] = (0,),
+    t: float | Sequence[float] = 1.0,
+    rows: str = "llm",
+    noise: float = 0.5,
+    onehot: bool = False,
+    top_k: int = 0,
+    rates: Sequence[float] = (),
+    context_width: int = 0,
+    skips: bool = False,
+    dtype: str = "float32",
+    padding: int = 0,
+    nan_requests: Sequence[int] = (),
+) -> dict[str, Any]:
+    """The drafter sees the target's logits plus `noise` times N. With `onehot` it takes their argmax and hides them.
+
+    `placeholders` says which draft of each request is -1, or 0 for none. `top_k` masks the target alone.
+    """
+    steps, num_slots, width = num_speculative_steps, max(num_slots, num_requests), draft_vocab_size or vocab_size
+    shared = min(width, vocab_size)
+    slots = torch.randperm(num_slots, generator=rng)[:num_requests]
+    temperature = torch.full((num_slots,), 3.0).index_put_((slots,), cycled(t, num_requests, torch.float32))
+    divisor = temperature[slots].where(temperature[slots] > 0, 1)[:, None, None]
+
+    target = logits(rng, rows, num_requests * (steps + 1), vocab_size).unflatten(0, (num_requests, -1))
+    draft_logits = torch.randn(num_slots, steps, width, generator=rng).mul_(noise)
+    draft_logits[slots, :, :shared] += target[:, :-1, :shared]
+    draft_logits = draft_logits.to(getattr(torch, dtype))
+    scores = draft_logits[slots, :, :shared].float().div_(divisor)
+    if not onehot:
+        scores -= torch.empty_like(scores).exponential_(generator=rng).log_() * (temperature[slots, None, None] > 0)
+    tokens = torch.cat([torch.randint(shared, (num_requests, 1), generator=rng), scores.argmax(2)], 1)
+    step = torch.arange(steps + 1).expand(num_requests, -1)
+    tokens[(step == cycled(placeholders, num_requests, torch.int64)[:, None]) & (step > 0)] = -1
+
+    target /= divisor
+    if top_k:
+        target[target < target.topk(min(top_k, vocab_size)).values[..., -1:]] = -torch.inf
+    target[[request for request in nan_requests if request < num_requests]] = torch.nan
+    used = step <= cycled(drafts or steps, num_requests, torch.int64)[:, None]
+    inputs = {
+        "target_logits": padded(target[used].to(draft_logits.dtype), padding, 99.0),
+        "draft_logits": None if onehot else padded(draft_logits, padding, 99.0),
+        "draft_sampled": tokens[used].int(),
+        "cu_num_logits": torch.nn.functional.pad(used.sum(1).cumsum(0), (1, 0)).int(),
+        "pos": (torch.randint(4096, (num_requests, 1), generator=rng) + step)[used],
+        "idx_mapping": slots.int(),
+        "expanded_idx_mapping": slots[:, None].expand_as(used)[used].int(),
+        "expanded_local_pos": step[used].int(),
+        "temperature": temperature,
+        "seed": torch.randint(-(1 << 62), 1 << 62, (num_slots,), generator=rng),
+        "num_speculative_steps": steps,
+        "synthetic_conditional_rates": torch.tensor(rates, dtype=torch.float32) if rates else None,
+    }
+    return inputs | (_watermark(rng, int(used.sum()), num_slots, context_width, skips) if context_width else {})
+
+
+def _watermark(rng: Generator, num_rows: int, num_slots: int, width: int, skips: bool) -> dict[str, Tensor | None]:
+    contexts = torch.randint(100_000, (width, num_rows), generator=rng, dtype=torch.int64 if skips else torch.int32).T
+    contexts[::3, 0] = -1
+    return {
+        "contexts": contexts,
+        "watermarking": torch.arange(num_slots) % 4 != 3,
+        "watermarking_skip_mask": (torch.rand(num_rows, 2, generator=rng) < 0.3)[:, 0] if skips else None,
+    }
+
+
+def advance(inputs: dict[str, Any], outputs: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A decoder moves each request on by the tokens that it emitted, and keeps its seed."""
+    rows = inputs["cu_num_logits"].diff()
+    return {"pos": inputs["pos"] + outputs["num_sampled"].repeat_interleave(rows, output_size=len(inputs["pos"]))}
