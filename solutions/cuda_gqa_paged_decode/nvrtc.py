@@ -20,7 +20,7 @@ def checked(reply: tuple[Any, ...]) -> Any:
 
 def compile_cubin(capability: tuple[int, int], **defines: int) -> bytes:
     architecture = "sm_90a" if capability == (9, 0) else "sm_{}{}".format(*capability)
-    options = ["--std=c++17", f"--gpu-architecture={architecture}", f"--include-path={FOLDER}"]
+    options = ["--std=c++17", "-default-device", f"--gpu-architecture={architecture}", f"--include-path={FOLDER}"]
     options += [f"-D{name}={int(value)}" for name, value in defines.items()]
     program = checked(nvrtc.nvrtcCreateProgram((FOLDER / "kernel.cu").read_bytes(), b"kernel.cu", 0, [], []))
     try:
@@ -28,7 +28,7 @@ def compile_cubin(capability: tuple[int, int], **defines: int) -> bytes:
         if failed:
             log = bytes(checked(nvrtc.nvrtcGetProgramLogSize(program)))
             checked(nvrtc.nvrtcGetProgramLog(program, log))
-            raise RuntimeError(log.decode())
+            raise RuntimeError(log.decode().rstrip("\0"))
         cubin = bytes(checked(nvrtc.nvrtcGetCUBINSize(program)))
         checked(nvrtc.nvrtcGetCUBIN(program, cubin))
         return cubin
