@@ -50,6 +50,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   int pages[STAGES + 1];
 #pragma unroll
   for (int i = 0; i <= STAGES; ++i) pages[i] = pages_at(begin + i * TILE);
+  for (int token = begin + 32 * lane; token < end; token += 32 * 32) prefetch(indices + token);
+  if (128 * threadIdx.x < HEADS * sizeof(Partial)) prefetch(reinterpret_cast<char*>(mailboxes + blockIdx.x * HEADS) + 128 * threadIdx.x);
   Sequence sequence = locate(indptr, batch_size, begin);
   Query query, next_query;
   int next_end;

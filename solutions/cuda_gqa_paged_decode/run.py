@@ -13,7 +13,7 @@ HEADS = 8  # query heads that one block serves
 WARPS = 8
 STAGES = 2
 FEWEST_TOKENS = 8  # for a warp
-PARTIAL_FLOATS = HEADS * (HEAD_DIM + 4)
+PARTIAL_FLOATS = HEADS * (HEAD_DIM + 8)
 STAGE_BYTES = 2 * 16 * HEAD_DIM * 2
 
 

@@ -18,6 +18,8 @@ __device__ unsigned bfloat16_pair(float low, float high) {
   return pair;
 }
 
+__device__ void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 // Where a token's 16-byte chunk lies in a stage. The swizzle spreads eight tokens over all banks.
 __device__ int place(int token, int chunk) { return token * ROW_BYTES + (chunk ^ token % 8) * 16; }
 
@@ -63,7 +65,7 @@ struct Query {
 // One head's unnormalised result over some of a sequence's tokens.
 struct __align__(16) Partial {
   float sums[WIDTH];
-  float top, total, unused[2];
+  float top, total, unused[6];
 };
 
 // The running softmax. Lane l holds heads 2 (l % 4) and the next.

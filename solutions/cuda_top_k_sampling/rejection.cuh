@@ -5,31 +5,30 @@
 struct Filter {
   int k;
   float p, least_allowance, most_allowance;
+  int low, high;  // bits of floats: the k-th largest token is at least the first, and below the second
 };
 
-// The mass of the k largest tokens and their ties, by radix selection. `bound` is at most the k-th.
-__device__ float top_k_mass(Row row, int k, float bound, Shared& s) {
-  constexpr unsigned LARGEST = 0x3fffffff;  // the bits of the last float below 2
-  unsigned cut = 0;
-  float mass = 0.f;
+// Narrows the allowance by one step of a search for the k-th largest token. Each step makes
+// it likely that no further one is needed.
+__device__ void tighten(Row row, Filter& filter, Shared& s) {
+  bool settled = filter.high - filter.low <= 1;
+  int level = settled ? filter.low : filter.high - (filter.high - filter.low + 2) / 3;  // high levels reread less
+  float least = __int_as_float(level);
+  __syncthreads();
+  if (threadIdx.x == 0) s.num_listed = 0;
+  __syncthreads();
+  int listed = list_groups(least, s);
+  Tally mine = {};
 #pragma unroll 1
-  for (int shift = 20; shift >= -10; shift -= 10) {
-    __syncthreads();
-    s.histogram.clear();
-    __syncthreads();
-#pragma unroll 1
-    for (int group = threadIdx.x / 8; group < GROUPS; group += TEAMS)
-      if (s.summary[group].x >= fmaxf(bound, __uint_as_float(cut)))
-        row.read(group, [&](float p, int) {
-          unsigned bits = min(__float_as_uint(p), LARGEST);
-          if (!(p > 0.f && p >= bound)) return;
-          if (shift < 0) mass += bits >= cut ? p : 0.f;
-          else if ((bits ^ cut) >> shift < 1024) s.histogram.add(bits >> shift & 1023);
-        });
-    __syncthreads();
-    if (shift >= 0) cut |= s.histogram.find(k) << shift;
-  }
-  return block_total({0, 0, mass, 0.f}, s.partial[2]).lightest;
+  for (int first = threadIdx.x / 8; first < listed; first += 2 * TEAMS)
+#pragma unroll
+    for (int i = 0; i < 2; ++i)
+      row.read(first + i * TEAMS < listed ? s.listed[first + i * TEAMS] : GROUPS, [&](float p, int) {
+        if (p >= least) mine.fewest += 1, mine.lightest += p;
+      });
+  Tally all = block_total(mine, s.partial[2]);
+  if (settled || all.fewest <= filter.k) filter.high = level, filter.least_allowance = filter.p * all.lightest;
+  if (settled || all.fewest >= filter.k) filter.low = level, filter.most_allowance = filter.p * all.lightest;
 }
 
 // What a group's summary says about its tokens above prob, given that its maximum is one.
@@ -41,7 +40,7 @@ __device__ Tally bounds_above(float2 summary, float prob) {
 
 // Rereads groups only until the bounds decide. With `raise_bar` it goes on after a refusal, and
 // leaves every sum counting only the tokens above prob.
-__device__ bool is_kept(Row row, float prob, bool refused, bool& raise_bar, Filter& filter, float bound, Shared& s) {
+__device__ bool is_kept(Row row, float prob, bool refused, bool& raise_bar, Filter& filter, Shared& s) {
   Tally mine = {};
   for (int i = 0; i < OWNED; ++i) {
     int group = i * THREADS + threadIdx.x;
@@ -58,8 +57,9 @@ __device__ bool is_kept(Row row, float prob, bool refused, bool& raise_bar, Filt
     if (!TOP_K && listed == (row.size + GROUP_SIZE - 1) / GROUP_SIZE) raise_bar = true;
     if (exact) all.heaviest = all.lightest;
     refused |= (TOP_K && all.fewest >= filter.k) || (TOP_P && all.lightest > filter.most_allowance);
-    if (TOP_K && TOP_P && exact && !refused && all.lightest > filter.least_allowance) {
-      filter.least_allowance = filter.most_allowance = filter.p * top_k_mass(row, filter.k, bound, s);
+    while (TOP_K && TOP_P && exact && !refused && all.lightest > filter.least_allowance) {
+      filter.high = min(filter.high, __float_as_int(prob) + 1);
+      tighten(row, filter, s);
       refused = all.lightest > filter.most_allowance;
     }
     bool fits = (!TOP_K || all.most < filter.k) && (!TOP_P || all.heaviest <= filter.least_allowance);
@@ -105,7 +105,7 @@ __device__ int sample_by_rejection(Row row, Filter filter, float bound, Philox p
     // Early refusals are usually bad luck, and a plain retry is cheaper than raising the bar.
     bool raise_bar = round > 3, unfiltered = filter.k > row.size && filter.p > 1.f;
     float prob = fmaxf(token.weight, refused);
-    if (unfiltered || is_kept(row, prob, prob == refused, raise_bar, filter, bound, s)) return start + token.index;
+    if (unfiltered || is_kept(row, prob, prob == refused, raise_bar, filter, s)) return start + token.index;
     refused = prob;
     if (raise_bar) bar = prob;
     words = philox.words(round * THREADS + threadIdx.x);

@@ -4,12 +4,7 @@ constexpr int UNDECIDED = -1;
 
 // Returns their number, which is more than THREADS if they did not fit.
 __device__ int gather(Row row, float bound, Shared& s) {
-  for (int i = 0; i < OWNED; ++i) {
-    int group = i * THREADS + threadIdx.x;
-    if (s.summary[group].x >= bound) s.listed[atomicAdd(&s.num_listed, 1)] = group;
-  }
-  __syncthreads();
-  int listed = s.num_listed;
+  int listed = list_groups(bound, s);
   if (listed > THREADS) return listed;
 #pragma unroll 1
   for (int i = threadIdx.x / 8; i < listed; i += TEAMS) {

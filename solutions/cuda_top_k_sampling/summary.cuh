@@ -72,6 +72,16 @@ __device__ void summarise(Row row, Shared& s) {
   }
 }
 
+// Lists the groups that reach a bound, and returns their number. The list must be empty.
+__device__ int list_groups(float bound, Shared& s) {
+  for (int i = 0; i < OWNED; ++i) {
+    int group = i * THREADS + threadIdx.x;
+    if (s.summary[group].x >= bound) s.listed[atomicAdd(&s.num_listed, 1)] = group;
+  }
+  __syncthreads();
+  return s.num_listed;
+}
+
 // Bins of 1/32 of an octave, from 2^-31 to 2.
 constexpr int LOWEST_BITS = 0x30000000, BIN_SHIFT = 18;
 

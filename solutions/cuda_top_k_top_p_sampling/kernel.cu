@@ -54,7 +54,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2)
   int bin = k <= (TOP_P ? GROUPS : THREADS) ? bin_of_maximum(k, s) : 0;
   int token = TOP_K ? sample_from_shortlist(row, k, p, bin_start(bin), philox, s) : UNDECIDED;
   if (token == UNDECIDED) {
-    Filter filter = {k, p, p, p};
+    Filter filter = {k, p, p, p, __float_as_int(bin_start(bin)), 0x7f800000};
     if (TOP_K && TOP_P && p < 1.f) bound_allowance(filter, bin, s);
     token = sample_by_rejection(row, filter, bin_start(bin), philox, words, s);
   }

@@ -1,0 +1,118 @@
+// Verification in one launch that reads only the rows it needs.
+//
+// A cluster of blocks takes a request step by step. It streams a step's rows into a log-sum for each
+// group of tokens, tests the draft, and stops at a rejection. The first block then draws the token,
+// rereading a few groups. No sum depends on the cluster's size, so no result depends on the batch.
+//
+// The launcher defines THREADS, CLUSTER, WIDTH, STEPS (drafts + 1), the types TARGET and DRAFT, ALIGNED,
+// BLOCK_RULE, and AHEAD: the steps that are read before they are known to be needed.
+
+#include "rows.cuh"
+#include "mail.cuh"
+#include "noise.cuh"
+#include "draw.cuh"
+
+constexpr int READERS = CLUSTER * WARPS;
+
+__device__ int first_group() { return blockIdx.x % CLUSTER * WARPS + threadIdx.x / 32; }
+
+__device__ void summarise(int step, Row<TARGET> target, Row<DRAFT> draft, bool with_draft, bool greedy, float coldness) {
+  float a[HELD], b[HELD];
+  if (DRAFT != ABSENT && with_draft) {
+#pragma unroll 1
+    for (int group = first_group(); group < GROUPS; group += READERS) {
+      target.read(group, a), draft.read(group, b);
+      post(step, group, {log_sum(a, LOG2_E), log_sum(b, coldness)});
+    }
+    return;
+  }
+  auto send = [&](int group, const float (&v)[HELD]) {
+    post(step, group, greedy ? argmax(v, [&](int n) { return token_of(group, n); }) : float2{log_sum(v, LOG2_E), 0.f});
+  };
+#pragma unroll 1
+  for (int group = first_group(); group < GROUPS; group += 2 * READERS) {
+    target.read(group, a);
+    if (GROUPS > READERS) target.read(group + READERS, b);
+    send(group, a);
+    if (GROUPS > READERS) send(group + READERS, b);
+  }
+}
+
+// Strides are in bytes.
+extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
+#if CLUSTER > 1
+    __cluster_dims__(CLUSTER, 1, 1)
+#endif
+        verify(const char* target, long long target_stride, const char* draft, long long slot_stride, long long step_stride,
+               const char* tokens, long long token_stride, const char* positions, long long position_stride,
+               const int* bounds, const int* slots, const float* temperatures, const unsigned long long* seeds,
+               long long* sampled, int* num_sampled, const float* rates, long long fp64, const bool* watermarking,
+               const char* contexts, long long context_stride, long long word_stride, long long context_length,
+               const bool* skips, long long skip_stride, unsigned long long watermark_key) {
+  __shared__ unsigned long long earliest[STEPS];
+  int request = blockIdx.x / CLUSTER, lane = threadIdx.x % 32;
+  int first = __ldg(bounds + request), last = min(__ldg(bounds + request + 1) - first, STEPS) - 1, slot = __ldg(slots + request);
+  open_mailboxes();
+  if (threadIdx.x < STEPS) earliest[threadIdx.x] = ~0ull;
+  __syncthreads();
+  await_mailboxes();
+  auto target_row = [&](int step) { return Row<TARGET>{target + (first + step) * target_stride}; };
+  auto draft_row = [&](int step) { return Row<DRAFT>{draft + slot * slot_stride + step * step_stride}; };
+
+  // Lane i looks after step i. The first rows are on their way before the temperature has arrived.
+  float temperature = __ldg(temperatures + slot);
+  int drafted = lane < last ? low_word(tokens, (first + lane + 1) * token_stride) : -1;
+  Noise noise = {__ldg(seeds + slot), unsigned(low_word(positions, first * position_stride))};
+  for (int step = 0; step <= min(AHEAD, last); ++step) {
+    target_row(step).prefetch(first_group());
+    if (step < last) draft_row(step).prefetch(first_group());
+  }
+  bool greedy = temperature == 0.f, by_block = BLOCK_RULE && !greedy;
+  float coldness = LOG2_E / temperature, u = noise.acceptance(lane);
+  int count = __ffs(__ballot_sync(WARP, drafted < 0)) - 1;
+  int step = rates ? __ffs(__ballot_sync(WARP, lane >= count || !(u < __ldg(rates + lane)))) - 1 : 0;
+  float target_logit = lane < count ? target_row(lane).at(drafted) : 0.f;
+  float draft_logit = DRAFT != ABSENT && lane < count ? draft_row(lane).at(drafted) : 0.f;
+
+  float2 sums = {};
+  float rho = 1.f;
+  int read = step, token = FAILED;
+#pragma unroll 1
+  for (;; ++step) {
+#pragma unroll 1
+    for (int wanted = max(min(step + AHEAD, count), by_block ? count - 1 : 0); read <= wanted; ++read)
+      summarise(read, target_row(read), draft_row(read), read < count && !greedy, greedy, coldness);
+    await_post(step);
+    float a[OWNED], b[OWNED];
+    collect(step, a, b);
+    if (greedy) {
+      token = __float_as_int(argmax(a, [&](int n) { return __float_as_int(b[n]); }).y);
+      if (rates || token != __shfl_sync(WARP, drafted, step)) break;
+      continue;
+    }
+    float2 found = {log_sum(a, 1.f), DRAFT == ABSENT ? 0.f : log_sum(b, 1.f)};
+    if (lane == step) sums = found;
+    if (rates || step == count) break;
+    float log_ratio = fmaf(target_logit, LOG2_E, -found.x) - fmaf(draft_logit, coldness, -found.y);
+    float chance = __shfl_sync(WARP, log_ratio > -126.f ? fminf(rho * power_of_two(fminf(log_ratio, 126.f)), 1.f) : 0.f, step);
+    // The block rule has its one test of this kind after the last draft.
+    bool tested = !by_block || step + 1 == count;
+    if (tested && !(__shfl_sync(WARP, u, step + by_block) < chance)) break;
+    if (!tested && lane == step + 1) rho = chance;
+  }
+  for (int late = step + 1; late < read; ++late) await_post(late);  // no block may leave with mail on its way to it
+  if (blockIdx.x % CLUSTER) return;
+
+  for (step += !greedy; token == FAILED;) {  // step 0 cannot fail
+    --step;
+    auto its = [&](auto value) { return __shfl_sync(WARP, value, step); };
+    Step rows = {step, target_row(step), draft_row(step), its(sums.x), its(sums.y), coldness, its(rho), its(drafted)};
+    bool marked = watermarking && watermarking[slot] && !(skips && skips[(first + step) * skip_stride]);
+    token = marked || fp64 ? UNDECIDED : by_proposals(rows, noise, earliest + step);
+    if (token != UNDECIDED) continue;
+    const char* context = contexts + (first + step) * context_stride;
+    token = by_full_pass(rows, noise, marked, Watermark::of(context, word_stride, marked ? context_length : 0, watermark_key));
+  }
+  if (threadIdx.x < STEPS) sampled[1ll * request * STEPS + lane] = lane == step ? token : drafted;
+  if (threadIdx.x == 0) num_sampled[request] = step + 1;
+}
