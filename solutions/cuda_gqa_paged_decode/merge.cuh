@@ -1,70 +1,85 @@
-// Merging partial results: a warp holds one head, four values to a lane.
+// Merging partial results, in slices of four dimensions of one head.
 //
-// Between blocks they pass through mailboxes in global memory. A word of all ones, which no
-// arithmetic produces, means "not here yet", so there is no fence and no counter. The reader
-// empties a mailbox again. A block waits only for earlier blocks, which the card starts first.
+// Between blocks a slice travels as 16 bytes through a mailbox in global memory. A last word of all
+// ones, which no arithmetic produces, means "not here yet", so there is no fence and no counter.
+// The reader empties the mailbox again.
 
+constexpr int SLICES = HEADS * WIDTH / 4;
 constexpr unsigned EMPTY = 0xffffffffu;
+
+// One 128-bit access cannot tear.
+__device__ void put(uint4* mailbox, uint4 letter) {
+  asm volatile("{.reg .b128 all; mov.b128 all, {%1, %2}; st.relaxed.gpu.global.b128 [%0], all;}" ::"l"(mailbox),
+               "l"(1ull * letter.y << 32 | letter.x), "l"(1ull * letter.w << 32 | letter.z) : "memory");
+}
+
+__device__ uint4 peek(const uint4* mailbox) {
+  unsigned long long low, high;
+  asm volatile("{.reg .b128 all; ld.relaxed.gpu.global.b128 all, [%2]; mov.b128 {%0, %1}, all;}"
+               : "=l"(low), "=l"(high) : "l"(mailbox) : "memory");
+  return {unsigned(low), unsigned(low >> 32), unsigned(high), unsigned(high >> 32)};
+}
 
 struct Slice {
   float4 sums = {};
-  float top = minus_infinity(), total = 0.f;
+  float top = LOWEST, total = 0.f;
 
-  __device__ static Slice of(const Partial& partial) {
-    return {reinterpret_cast<const float4*>(partial.sums)[threadIdx.x % 32], partial.top, partial.total};
+  template <int N>
+  __device__ void absorb(const Slice (&others)[N]) {
+    float highest = top;
+#pragma unroll
+    for (int i = 0; i < N; ++i) highest = fmaxf(highest, others[i].top);
+    float weight = power_of_two(top - highest);
+    sums = {sums.x * weight, sums.y * weight, sums.z * weight, sums.w * weight}, total *= weight, top = highest;
+#pragma unroll
+    for (int i = 0; i < N; ++i) {
+      float4 more = others[i].sums;
+      weight = power_of_two(others[i].top - highest);
+      sums = {sums.x + more.x * weight, sums.y + more.y * weight, sums.z + more.z * weight, sums.w + more.w * weight};
+      total += others[i].total * weight;
+    }
   }
 
-  __device__ void absorb(Slice other) {
-    float highest = fmaxf(top, other.top), a = power_of_two(top - highest), b = power_of_two(other.top - highest);
-    sums = {sums.x * a + other.sums.x * b, sums.y * a + other.sums.y * b, sums.z * a + other.sums.z * b,
-            sums.w * a + other.sums.w * b};
-    top = highest, total = total * a + other.total * b;
+  __device__ void absorb_lane(int step) {
+    auto its = [&](float value) { return __shfl_xor_sync(WARP, value, step); };
+    absorb<1>({{{its(sums.x), its(sums.y), its(sums.z), its(sums.w)}, its(top), its(total)}});
   }
 
-  __device__ void finish(uint2* output, float* lse, long long head) const {
+  __device__ float4 normalised() const {
     float share = total == 0.f ? 0.f : __fdividef(1.f, total);
-    output[head * 32 + threadIdx.x % 32] = {bfloat16_pair(sums.x * share, sums.y * share),
-                                            bfloat16_pair(sums.z * share, sums.w * share)};
-    if (threadIdx.x % 32 == 0) lse[head] = top + __log2f(total);
+    return {sums.x * share, sums.y * share, sums.z * share, sums.w * share};
   }
 
-  __device__ void send(Partial* mailbox) const {
-    asm volatile("st.relaxed.gpu.v4.f32 [%0], {%1,%2,%3,%4};" ::"l"(mailbox->sums + threadIdx.x % 32 * 4), "f"(sums.x),
-                 "f"(sums.y), "f"(sums.z), "f"(sums.w));
-    if (threadIdx.x % 32 == 0)
-      asm volatile("st.relaxed.gpu.v2.f32 [%0], {%1,%2};" ::"l"(&mailbox->top), "f"(top), "f"(total));
+  __device__ float log_total() const { return top + __log2f(total); }
+
+  // The fourth value rides in the lowest bytes of the others, which leaves each 15 bits of mantissa.
+  __device__ void send(uint4* mailbox) const {
+    float4 v = normalised();
+    auto carrying = [&](float value, int bytes) { return __byte_perm(__float_as_uint(value), __float_as_uint(v.w), bytes); };
+    put(mailbox, {carrying(v.x, 0x3215), carrying(v.y, 0x3216), carrying(v.z, 0x3217), __float_as_uint(log_total())});
   }
 
-  __device__ void peek(const Partial* mailbox) {
-    asm volatile("ld.relaxed.gpu.v4.f32 {%0,%1,%2,%3}, [%6]; ld.relaxed.gpu.v2.f32 {%4,%5}, [%7];"
-                 : "=&f"(sums.x), "=&f"(sums.y), "=&f"(sums.z), "=&f"(sums.w), "=&f"(top), "=&f"(total)
-                 : "l"(mailbox->sums + threadIdx.x % 32 * 4), "l"(&mailbox->top) : "memory");
-  }
-
-  __device__ bool missing() const {
-    auto empty = [](float word) { return __float_as_uint(word) == EMPTY; };
-    return empty(sums.x) | empty(sums.y) | empty(sums.z) | empty(sums.w) | empty(top) | empty(total);
-  }
-
-  template <int AT_ONCE>
-  __device__ void receive(Partial* mailboxes, int count, int stride) {
-    float empty = __uint_as_float(EMPTY);
+  __device__ void receive(uint4* mailboxes, int count, int stride) {
+    constexpr int AT_ONCE = 6;
 #pragma unroll 1
     for (; count > 0; count -= AT_ONCE, mailboxes += AT_ONCE * stride) {
-      Slice parts[AT_ONCE];
-      for (bool waiting = true; __any_sync(WARP, waiting);) {
+      uint4 letters[AT_ONCE];
+      for (bool waiting = true; waiting;) {
         waiting = false;
 #pragma unroll
-        for (int i = 0; i < AT_ONCE; ++i)
-          if (i < count) parts[i].peek(mailboxes + i * stride);
+        for (int i = 0; i < AT_ONCE; ++i) letters[i] = i < count ? peek(mailboxes + i * stride) : uint4{0, 0, 0, __float_as_uint(LOWEST)};
 #pragma unroll
-        for (int i = 0; i < AT_ONCE; ++i) waiting |= parts[i].missing();
+        for (int i = 0; i < AT_ONCE; ++i) waiting |= letters[i].w == EMPTY;
       }
+      Slice parts[AT_ONCE];
 #pragma unroll
       for (int i = 0; i < AT_ONCE; ++i) {
-        absorb(parts[i]);
-        if (i < count) Slice{{empty, empty, empty, empty}, empty, empty}.send(mailboxes + i * stride);
+        auto [x, y, z, log] = letters[i];
+        auto value = [](unsigned bits) { return __uint_as_float(bits & ~255u); };
+        parts[i] = {{value(x), value(y), value(z), value(__byte_perm(__byte_perm(x, y, 0x0400), z, 0x4210))}, __uint_as_float(log), 1.f};
+        if (i < count) put(mailboxes + i * stride, {EMPTY, EMPTY, EMPTY, EMPTY});
       }
+      absorb(parts);
     }
   }
 };

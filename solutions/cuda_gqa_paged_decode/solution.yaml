@@ -1,5 +1,5 @@
 problem: gqa_paged_decode
 author: Kernel arena
-description: One launch. Each warp streams an equal share of all tokens, and a sequence's last block merges it.
+description: One launch. Blocks find their piece of a sequence from kv_indptr, and its last pieces merge it.
 devices: [cuda]
 requires: [cuda.bindings]

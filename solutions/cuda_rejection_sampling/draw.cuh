@@ -56,7 +56,7 @@ __device__ int by_proposals(Step step, Noise noise, unsigned long long* earliest
 struct Best {
   double score;
   int token;
-  float mass;
+  double mass;  // so that the order of the sum does not show
 
   __device__ void absorb(Best other) {
     if (other.score > score || (other.score == score && other.token < token)) score = other.score, token = other.token;

@@ -1,77 +1,74 @@
 // Exact top-k in one launch and, nearly always, one pass over the row.
 //
-// Every block of a row's cluster takes the same sample of it, and so finds the same threshold,
-// which a little more than k values are likely to reach. The blocks stream the row and leave those
-// candidates with the first block, which selects among them. If they prove too few or too many, it
-// selects from the whole row instead. Only the blocks of one cluster wait for each other, and the
+// The blocks of a cluster share a row. Each takes its first loads, which are spread over the whole row,
+// as a sample, and finds a threshold that a little more than k values are likely to reach. It leaves
+// those candidates with the first block, which selects among them. If they prove too few or too many,
+// it selects from the whole row instead. Only the blocks of one cluster wait for each other, and the
 // card runs those together.
 //
-// The launcher defines THREADS, CLUSTER, CAPACITY, LOADS (of 16 bytes, in flight for a thread) and ALIGNED.
+// The launcher defines THREADS, CLUSTER, CAPACITY and ALIGNED.
 
+#include "mail.cuh"
 #include "radix.cuh"
 
-constexpr int SAMPLES = 1024;              // each is the maximum of four neighbours
-constexpr int SEGMENT = CAPACITY / CLUSTER;  // of the candidates, for each block
-constexpr int STRIDE = 4 * THREADS * CLUSTER;  // between a thread's loads
+constexpr int LOADS = 4, HELD = 4 * LOADS;        // of 16 bytes, and values, for a thread in one round
+constexpr int ROUND = HELD * THREADS * CLUSTER;  // values
+constexpr int SEGMENT = CAPACITY / CLUSTER;      // of the candidates, for each block
+static_assert(CAPACITY % (BATCH * THREADS) == 0);
 
+// This thread's view of a row. Each of a warp's loads moves through a run of 128 columns for each round.
 struct Row {
   const float* values;
   long long step;
+  unsigned length;
 
-  __device__ float at(int column) const { return __ldg(values + column * step); }
+  __device__ float at(unsigned column) const { return __ldg(values + column * step); }
+  __device__ unsigned rounds() const { return (length + ROUND - 1) / ROUND; }
 
-  // NaN, which reaches no threshold, from `size` on.
-  __device__ float4 four_at(int column, int size) const {
-    float nan = __int_as_float(0x7fffffff);
-    auto one = [&](int i) { return column + i < size ? at(column + i) : nan; };
-    if (!ALIGNED) return {one(0), one(1), one(2), one(3)};
-    float4 v = {nan, nan, nan, nan};
-    asm volatile("{.reg .pred p; setp.lt.s32 p, %5, %6; @p ld.global.nc.v4.f32 {%0,%1,%2,%3}, [%4];}"
-                 : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w)
-                 : "l"(values + column), "r"(column), "r"(size));
-    return v;
+  __device__ unsigned column(unsigned round, unsigned n) const {
+    unsigned run = threadIdx.x / 32 * CLUSTER + blockIdx.x % CLUSTER;
+    return (run * rounds() + round) * 128 + threadIdx.x % 32 * 4 + n / 4 * (rounds() * (ROUND / LOADS)) + n % 4;
+  }
+
+  // NaN, which reaches no threshold, past the end. With ALIGNED, a load that straddles the end is whole.
+  __device__ void read(unsigned round, float (&v)[HELD]) const {
+#pragma unroll
+    for (int n = 0; n < HELD; n += 4) {
+      unsigned first = column(round, n);
+      for (int i = 0; i < 4; ++i) v[n + i] = !ALIGNED && first + i < length ? at(first + i) : __int_as_float(0x7fffffff);
+      if (ALIGNED)
+        asm volatile("{.reg .pred p; setp.lt.u32 p, %5, %6; @p ld.global.nc.v4.f32 {%0,%1,%2,%3}, [%4];}"
+                     : "+f"(v[n]), "+f"(v[n + 1]), "+f"(v[n + 2]), "+f"(v[n + 3]) : "l"(values + first), "r"(first), "r"(length));
+    }
   }
 };
 
-#if CLUSTER > 1
-__device__ void announce_start() { asm volatile("barrier.cluster.arrive.relaxed.aligned;"); }
-__device__ void await_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
-__device__ void cluster_barrier() { asm volatile("barrier.cluster.arrive.aligned;" ::: "memory"); await_cluster(); }
+struct Sample {
+  unsigned threshold, top;
+};
 
-__device__ unsigned in_first_block(const void* shared) {
-  unsigned mapped = __cvta_generic_to_shared(shared);
-  asm("mapa.shared::cluster.u32 %0, %0, 0;" : "+r"(mapped));
-  return mapped;
-}
-
-__device__ void post(unsigned to, int a, int b) { asm volatile("st.shared::cluster.v2.b32 [%0], {%1, %2};" ::"r"(to), "r"(a), "r"(b)); }
-#else
-__device__ void announce_start() {}
-__device__ void await_cluster() {}
-__device__ void cluster_barrier() { asm volatile("bar.sync 0;" ::: "memory"); }
-__device__ unsigned in_first_block(const void* shared) { return __cvta_generic_to_shared(shared); }
-__device__ void post(unsigned to, int a, int b) { asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(to), "r"(a), "r"(b)); }
-#endif
-
-constexpr unsigned LOWEST_KEY = 0x007fffffu;  // of -inf
-
-// A key that k values reach unless the sample errs by four standard deviations.
-__device__ unsigned threshold(Row row, int length, int k, Selector& selector) {
-  float missed = 1.f - __fdividef(k, length), expected = SAMPLES * (1.f - missed * missed * missed * missed);
-  Range range = {0, ~0u, int(expected + 4.f * sqrtf(expected) + 5.f), 0};
-  if (length < 4 * SAMPLES || range.wanted > SAMPLES) return LOWEST_KEY;
-  unsigned keys[SAMPLES / THREADS];
+// A key that k values of the row reach, unless the sample errs by 3.5 standard deviations. `extremes` starts as zeros.
+__device__ Sample estimate(const float (&v)[HELD], Row row, int k, unsigned* extremes) {
+  float share = __fdividef(k, row.length), top = value_of(LOWEST_KEY);
+  bool dense = share > 0.1f;  // nearly every maximum of 16 would reach the threshold
 #pragma unroll
-  for (int i = 0; i < SAMPLES / THREADS; ++i) {
-    float4 v = row.four_at(int(1ll * (i * THREADS + threadIdx.x) * (length / 4) / SAMPLES) * 4, length);
-    keys[i] = key_of(fmaxf(fmaxf(v.x, v.y), fmaxf(v.z, v.w)));
+  for (int n = 0; n < HELD; ++n)
+    if (n % 4 == 0 || !dense) top = fmaxf(top, v[n]);
+  unsigned key = key_of(top), low = __reduce_min_sync(WARP, key), high = __reduce_max_sync(WARP, key);
+  if (threadIdx.x % 32 < 2) atomicMax(extremes + threadIdx.x % 32, threadIdx.x % 32 ? high : ~low);
+  float missed = __powf(1.f - share, (dense ? LOADS : HELD) * __fdividef(row.length, row.rounds() * ROUND));
+  float expected = THREADS * (1.f - missed);
+  int wanted = expected + 3.5f * __powf(expected * missed, 0.5f) + 4.f;
+  __syncthreads();
+  Sample sample = {wanted > THREADS ? LOWEST_KEY : ~extremes[0], extremes[1]};
+  for (high = sample.top; sample.threshold < high && wanted <= THREADS;) {
+    unsigned middle = high - (high - sample.threshold) / 2;
+    int count = __syncthreads_count(key >= middle);
+    if (count < wanted) high = middle - 1;
+    else sample.threshold = middle;
+    if (unsigned(count - wanted) <= 24) break;
   }
-#pragma unroll 1
-  for (int shift = 22; shift > 2; shift -= 10)
-    selector.narrow(range, shift, [&](auto visit) {
-      for (unsigned key : keys) visit(key, 0);
-    });
-  return max(range.low, LOWEST_KEY);
+  return sample;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
@@ -80,83 +77,97 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
 #endif
         select_top_k(const float* logits, long long row_stride, long long column_stride, long long columns,
                      const int* seq_lens, long long next_n, long long top_k, int* indices) {
-  extern __shared__ int2 candidates[];  // a value's bits, and its column
-  __shared__ Histogram histograms[3];
-  __shared__ int2 posted[CLUSTER];
-  __shared__ int found, taken[2];
+  extern __shared__ int2 candidates[];  // a key and its column
+  __shared__ float4 stash[LOADS][THREADS];  // registers cannot be indexed
+  __shared__ Selector selector;
+  __shared__ int2 reports[CLUSTER];  // each block's number of candidates, and its threshold
+  __shared__ unsigned extremes[2];
+  __shared__ int found, sent;
   int index = blockIdx.x / CLUSTER, rank = blockIdx.x % CLUSTER, lane = threadIdx.x % 32, k = top_k, steps = next_n;
-  Row row = {logits + index * row_stride, column_stride};
-  indices += index * top_k;
-  int length = __ldg(seq_lens + index / steps);
-
-  // Warps of all blocks take turns, so that a run of large values fills no one segment.
+  int length = __ldg(seq_lens + (steps == 1 ? index : index / steps));
   // The first loads start before the length is known.
-  int first = (threadIdx.x / 32 * CLUSTER + rank) * 128 + lane * 4;
-  float4 loaded[LOADS];
-#pragma unroll
-  for (int i = 0; i < LOADS; ++i) loaded[i] = row.four_at(first + i * STRIDE, columns);
-  histograms[0].clear();
-  if (threadIdx.x == 0) found = taken[0] = taken[1] = 0;
+  Row row = {logits + index * row_stride, column_stride, unsigned(columns)};
+  float held[HELD], next[HELD];
+  row.read(0, held);
+  open_mailbox();
+  selector.clear();
+  if (threadIdx.x == 0) found = extremes[0] = extremes[1] = 0;
   __syncthreads();
-  length = min(max(length - steps + index % steps + 1, 0), int(columns));
+  indices += index * top_k;
+  if (steps > 1) length += index % steps + 1 - steps;
+  row.length = length = min(max(length, 0), int(columns));
   if (length <= k) {
     for (int i = rank * THREADS + threadIdx.x; i < k; i += CLUSTER * THREADS) indices[i] = i < length ? i : -1;
     return;
   }
-  announce_start();
-  Selector selector = {histograms};
-  unsigned low = threshold(row, length, k, selector);
-  float bar = value_of(low);
-  await_cluster();
+  if (length < columns) row.read(0, held);
+  if (row.rounds() > 1) row.read(1, next);
+  Sample sample = estimate(held, row, k, extremes);
+  float bar = value_of(sample.threshold);
+  await_mailbox();
 
-  unsigned segment = in_first_block(candidates + rank * SEGMENT);
-#pragma unroll 1
-  for (; first - lane * 4 < length; first += LOADS * STRIDE) {
-    auto for_each_hit = [&](auto visit) {
+  auto post_hits = [&](int round, float (&v)[HELD]) {
+    unsigned hits = 0;
 #pragma unroll
-      for (int i = 0; i < LOADS; ++i) {
-        float four[] = {loaded[i].x, loaded[i].y, loaded[i].z, loaded[i].w};
+    for (int n = 0; n < HELD; ++n)
+      asm("{.reg .pred p; setp.ge.f32 p, %1, %2; @p or.b32 %0, %0, %3;}" : "+r"(hits) : "f"(v[n]), "f"(bar), "r"(1 << n));
 #pragma unroll
-        for (int j = 0; j < 4; ++j)
-          if (four[j] >= bar) visit(four[j], first + i * STRIDE + j);
-      }
-    };
-    if (first + (LOADS - 1) * STRIDE + 4 > length) {
-      float nan = __int_as_float(0x7fffffff);
-#pragma unroll
-      for (int i = 0; i < LOADS; ++i) {
-        int left = length - first - i * STRIDE;
-        float4 v = loaded[i];
-        loaded[i] = {left > 0 ? v.x : nan, left > 1 ? v.y : nan, left > 2 ? v.z : nan, left > 3 ? v.w : nan};
-      }
+    for (int n = 0; n < HELD; n += 4)
+      if (hits >> n & 15) stash[n / 4][threadIdx.x] = {v[n], v[n + 1], v[n + 2], v[n + 3]};
+    if (round + 2 < row.rounds()) row.read(round + 2, v);
+    int slot = reserve(&found, __popc(hits));
+    if (slot + __popc(hits) > SEGMENT) {
+      if (slot <= SEGMENT) sent = slot;
+      return;
     }
-    int hits = 0;
-    for_each_hit([&](float, int) { ++hits; });
-    int slot = atomicAdd(&found, hits);
-    unsigned to = segment + 8 * slot;
-    if (slot + hits <= SEGMENT) for_each_hit([&](float value, int column) { post(to, __float_as_int(value), column), to += 8; });
-#pragma unroll
-    for (int i = 0; i < LOADS; ++i) loaded[i] = row.four_at(first + (LOADS + i) * STRIDE, length);
+#pragma unroll 1
+    for (unsigned to = in_first_block(candidates + rank * SEGMENT + slot); hits; to += 8) {
+      unsigned n = 31 - __clz(hits), column = row.column(round, n);
+      hits ^= 1 << n;
+      post(to, key_of((&stash[n / 4][threadIdx.x].x)[n % 4]) & -(column < length), column);
+    }
+  };
+#pragma unroll 1
+  for (int round = 0; round < row.rounds(); round += 2) {
+    post_hits(round, held);
+    if (round + 1 < row.rounds()) post_hits(round + 1, next);
   }
   __syncthreads();
-  if (threadIdx.x == 0) post(in_first_block(&posted[rank]), found, 0);
-  cluster_barrier();
+  if (threadIdx.x == 0) post(in_first_block(reports + rank), found, sample.threshold), declare(1 + (found > SEGMENT ? sent : found));
   if (rank) return;
+  await_post();
 
-  int count = lane < CLUSTER ? posted[lane].x : 0;
-  if (__reduce_add_sync(WARP, count) >= k && __all_sync(WARP, count <= SEGMENT)) {
-    constexpr int READERS = THREADS / CLUSTER;  // of each segment
-    const int2* own = candidates + threadIdx.x / READERS * SEGMENT;
-    count = posted[threadIdx.x / READERS].x;
-    // The first bins span four octaves above the threshold.
-    selector.select(k, low, low == LOWEST_KEY ? 22 : 15, [&](auto visit) {
-#pragma unroll 2
-      for (int i = threadIdx.x % READERS; i < count; i += READERS) visit(key_of(__int_as_float(own[i].x)), own[i].y);
-    }, taken, indices);
-  } else {
-    selector.select(k, 0, 22, [&](auto visit) {
-#pragma unroll 4
-      for (int column = threadIdx.x; column < length; column += THREADS) visit(key_of(row.at(column)), column);
-    }, taken, indices);
-  }
+  // Every value that reaches the highest threshold is among the candidates.
+  int2 report = reports[lane % CLUSTER];
+  constexpr int READERS = THREADS / CLUSTER;  // of each segment
+  int most = __reduce_max_sync(WARP, report.x), count = reports[threadIdx.x / READERS].x;
+  const int2* own = candidates + threadIdx.x / READERS * SEGMENT;
+  auto each_candidate = [&](auto visit) {
+#pragma unroll 1
+    for (int start = 0; start < most; start += BATCH * READERS) {
+      unsigned keys[BATCH];
+      int places[BATCH];
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) {
+        int slot = start + i * READERS + threadIdx.x % READERS;
+        int2 candidate = own[slot];
+        keys[i] = candidate.x & -(slot < count), places[i] = candidate.y;
+      }
+      visit(keys, places);
+    }
+  };
+  if (most <= SEGMENT && selector.select(k, __reduce_max_sync(WARP, unsigned(report.y)), sample.top, each_candidate, indices)) return;
+  selector.select(k, LOWEST_KEY, sample.top, [&](auto visit) {
+#pragma unroll 1
+    for (int start = 0; start < length; start += BATCH * THREADS) {
+      unsigned keys[BATCH];
+      int places[BATCH];
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) {
+        places[i] = start + i * THREADS + threadIdx.x;
+        keys[i] = key_of(row.at(min(places[i], length - 1))) & -(places[i] < length);
+      }
+      visit(keys, places);
+    }
+  }, indices);
 }

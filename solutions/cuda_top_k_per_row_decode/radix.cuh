@@ -1,7 +1,10 @@
-// Radix selection by one block, over whatever a `for_each(visit)` enumerates.
+// Radix selection by one block, over whatever a `for_each(visit)` enumerates. That hands `visit` a batch
+// of keys and their columns, in all lanes of a warp together. A key of 0 stands for nothing.
 
 constexpr unsigned WARP = 0xffffffffu;
-constexpr unsigned BINS = 1024;
+constexpr int WARPS = THREADS / 32, BINS = 2 * THREADS, BIN_BITS = THREADS == 256 ? 9 : THREADS == 512 ? 10 : 11;
+constexpr int BATCH = 4, FINALISTS = 64;
+constexpr unsigned LOWEST_KEY = 0x007fffffu;  // of -inf
 
 // Unsigned keys in the order of the floats, with -0 equal to +0.
 __device__ unsigned key_of(float value) {
@@ -11,70 +14,105 @@ __device__ unsigned key_of(float value) {
 
 __device__ float value_of(unsigned key) { return __uint_as_float(key ^ (int(~key) >> 31 | 0x80000000u)); }
 
+// Of this lane and the earlier ones.
+__device__ int running_sum(int value) {
+  for (int step = 1; step < 32; step *= 2)
+    asm volatile("{.reg .pred p; .reg .b32 earlier; shfl.sync.up.b32 earlier|p, %0, %1, 0, -1; @p add.s32 %0, %0, earlier;}"
+                 : "+r"(value) : "r"(step));
+  return value;
+}
+
+// Where this lane's items start, among those that its warp adds to the counter.
+__device__ int reserve(int* counter, int items) {
+  int total = __reduce_add_sync(WARP, items), start = 0;
+  if (threadIdx.x % 32 == 0)
+    asm volatile("atom.shared.add.s32 %0, [%1], %2;" : "=r"(start) : "r"(unsigned(__cvta_generic_to_shared(counter))), "r"(total) : "memory");
+  return running_sum(items) - items + __shfl_sync(WARP, start, 0);
+}
+
 // The keys from low to high hold the cut. There are `count` of them, of which `wanted` belong to the result.
-struct Range {
+struct __align__(16) Range {
   unsigned low, high;
   int wanted, count;
 };
 
-// With a total for each 32 bins, so that every warp can search them by itself.
-struct Histogram {
-  int coarse[32], fine[BINS];
+struct Selector {
+  int2 bins[THREADS];  // the largest keys first
+  int warp_totals[WARPS];
+  Range narrowed;
+  uint2 finalists[FINALISTS];
+  int num_taken, num_finalists;
 
   __device__ void clear() {
-    if (threadIdx.x < 32) coarse[threadIdx.x] = 0;
-    for (int bin = threadIdx.x; bin < BINS; bin += THREADS) fine[bin] = 0;
+    bins[threadIdx.x] = {};
+    if (threadIdx.x == 0) num_taken = num_finalists = 0;
   }
 
-  __device__ static int search(const int* counts, Range& range) {
-    int lane = threadIdx.x % 32, own = counts[lane], from_here = own;
-    for (int step = 1; step < 32; step *= 2) {
-      int later = __shfl_down_sync(WARP, from_here, step);
-      if (lane + step < 32) from_here += later;
-    }
-    int found = 31 - __clz(__ballot_sync(WARP, from_here >= range.wanted) | 1);
-    range.wanted -= __shfl_sync(WARP, from_here - own, found), range.count = __shfl_sync(WARP, own, found);
-    return found;
-  }
-};
-
-// Three histograms take turns, so that one barrier a pass is enough. The first must start clear.
-struct Selector {
-  Histogram* histograms;
-  int turn = 0;
-
-  // Narrows the range to one bin of 2^shift keys. The last bin takes all that lie above the others.
+  // Narrows the range to one bin, and is false if it holds too few keys. The bins reach about to `top`, and
+  // the first takes all above.
   template <class ForEach>
-  __device__ void narrow(Range& range, int shift, ForEach for_each) {
-    Histogram& histogram = histograms[turn];
-    turn = turn == 2 ? 0 : turn + 1;
-    histograms[turn].clear();
-    for_each([&](unsigned key, int) {
-      if (key - range.low > range.high - range.low) return;
-      unsigned bin = min((key - range.low) >> shift, BINS - 1);
-      atomicAdd(&histogram.coarse[bin / 32], 1), atomicAdd(&histogram.fine[bin], 1);
+  __device__ bool narrow(Range& range, unsigned top, ForEach for_each) {
+    int shift = max(32 - BIN_BITS - __clz(top - range.low), 0), lane = threadIdx.x % 32;
+    for_each([&](const unsigned (&keys)[BATCH], const int (&)[BATCH]) {
+#pragma unroll
+      for (unsigned key : keys)
+        if (key - range.low <= range.high - range.low) atomicAdd(&bins[THREADS - 1].y - min((key - range.low) >> shift, BINS - 1), 1);
     });
     __syncthreads();
-    unsigned bin = 32 * Histogram::search(histogram.coarse, range);
-    bin += Histogram::search(histogram.fine + bin, range);
-    range.low += bin << shift;
-    if (bin < BINS - 1) range.high = range.low + min(range.high - range.low, (1u << shift) - 1);
+    int2 own = bins[threadIdx.x];
+    bins[threadIdx.x] = {};
+    int through = running_sum(own.x + own.y);
+    if (lane == 31) warp_totals[threadIdx.x / 32] = through;
+    __syncthreads();
+    int wanted = range.wanted - __reduce_add_sync(WARP, lane < threadIdx.x / 32 ? warp_totals[lane] : 0) - (through - own.x - own.y);
+    bool mine = 0 < wanted && wanted <= own.x + own.y;
+    if (mine) {
+      bool second = wanted > own.x;
+      unsigned bin = BINS - 1 - 2 * threadIdx.x - second, low = range.low + (bin << shift);
+      unsigned high = bin == BINS - 1 ? range.high : low + min(range.high - low, (1u << shift) - 1);
+      narrowed = {low, high, second ? wanted - own.x : wanted, second ? own.y : own.x};
+    }
+    if (!__syncthreads_or(mine)) return false;
+    range = narrowed;
+    return true;
   }
 
-  // Writes the columns of the k largest keys, which are all at least `low`. `taken` is two counters at zero.
+  // Writes the columns of the k largest keys, or is false if fewer than k reach `low`.
   template <class ForEach>
-  __device__ void select(int k, unsigned low, int shift, ForEach for_each, int* taken, int* indices) {
-    Range range = {low, ~0u, k, -1};
-#pragma unroll 1
-    for (; range.count != range.wanted && range.low != range.high; shift = max(22 - __clz(range.high - range.low), 0))
-      narrow(range, shift, for_each);
-    for_each([&](unsigned key, int column) {
-      if (key < range.low) return;
-      if (key > range.high) {
-        indices[atomicAdd(&taken[0], 1)] = column;
-      } else if (int slot = atomicAdd(&taken[1], 1); slot < range.wanted) {
-        indices[k - 1 - slot] = column;
+  __device__ bool select(int k, unsigned low, unsigned likely_top, ForEach for_each, int* indices) {
+    Range range = {low, ~0u, k, 0};
+    unsigned top = max(likely_top, low);
+    do {
+      if (!narrow(range, top, for_each)) return false;
+      top = range.high;
+    } while (range.count > FINALISTS && range.low != range.high);
+    bool all_equal = range.count > FINALISTS;
+    for_each([&](const unsigned (&keys)[BATCH], const int (&columns)[BATCH]) {
+      int larger = 0, inside = 0;
+#pragma unroll
+      for (unsigned key : keys) larger += key > range.high, inside |= key - range.low <= range.high - range.low;
+      int* next = indices + reserve(&num_taken, larger);
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i)
+        if (keys[i] > range.high) *next++ = columns[i];
+      if (!inside) return;
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) {
+        if (keys[i] - range.low > range.high - range.low) continue;
+        int slot = atomicAdd(&num_finalists, 1);
+        if (!all_equal) finalists[slot] = {keys[i], unsigned(columns[i])};
+        else if (slot < range.wanted) indices[k - 1 - slot] = columns[i];
       }
     });
+    __syncthreads();
+    for (int slot = threadIdx.x / 32; slot < range.count && !all_equal; slot += WARPS) {
+      auto [key, column] = finalists[slot];
+      int ahead = 0;
+      for (int other = threadIdx.x % 32, i = 0; i < FINALISTS / 32; ++i, other += 32)
+        ahead += other < range.count && (finalists[other].x > key || (finalists[other].x == key && other < slot));
+      ahead = __reduce_add_sync(WARP, ahead);
+      if (ahead < range.wanted && threadIdx.x % 32 == 0) indices[k - 1 - ahead] = column;
+    }
+    return true;
   }
 };

@@ -9,7 +9,7 @@ from . import nvrtc
 from .arguments import prepare
 
 THREADS = 512
-CAPACITY = 10240  # candidates, of 8 bytes each
+CAPACITY = 8192  # candidates, of 8 bytes each
 FEWEST_COLUMNS = 8192  # that are worth a block
 
 
@@ -30,7 +30,6 @@ def run(logits: Tensor, seq_lens: Tensor, next_n: int, top_k: int) -> Tensor:
             THREADS=THREADS,
             CLUSTER=cluster,
             CAPACITY=CAPACITY,
-            LOADS=4 if columns <= 16 * THREADS * cluster else 8,
             ALIGNED=column_stride == 1 and logits.data_ptr() % 16 == row_stride % 4 == columns % 4 == 0,
         )
     return indices

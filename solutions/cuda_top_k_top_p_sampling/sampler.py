@@ -20,7 +20,7 @@ def sample(probs: Tensor, top_k: Tensor | None, top_p: Tensor | None) -> Tensor:
     samples = torch.empty(batch_size, dtype=torch.int64, device=probs.device)
     if batch_size == 0:
         return samples
-    cluster = _cluster_size(probs.device.index, batch_size)
+    cluster = _cluster_size(probs.device.index, batch_size <= 4, vocab_size <= 8192)
     with torch.cuda.device_of(probs):
         nvrtc.launch(
             "sample",
@@ -37,11 +37,10 @@ def sample(probs: Tensor, top_k: Tensor | None, top_p: Tensor | None) -> Tensor:
 
 
 @cache
-def _cluster_size(device: int, batch_size: int) -> int:
-    """As many blocks for a row as leaves each a multiprocessor of its own."""
-    properties = torch.cuda.get_device_properties(device)
-    if properties.major < 9:
+def _cluster_size(device: int, few_rows: bool, short_rows: bool) -> int:
+    """Eight suit large batches too: while one block finishes its row alone, the others' places stream the next."""
+    major, _ = torch.cuda.get_device_capability(device)
+    if major < 9 or short_rows:
         return 1
-    spare = properties.multi_processor_count // batch_size
     # A cluster of 16 takes most of a GPC, and not every GPC has room for one.
-    return 16 if spare >= 32 and properties.major == 9 else next((size for size in (8, 4, 2) if size <= spare), 1)
+    return 16 if few_rows and major == 9 else 8
