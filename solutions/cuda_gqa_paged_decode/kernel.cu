@@ -11,16 +11,14 @@
 #include "merge.cuh"
 
 constexpr int WARPS = THREADS / 32;
+constexpr int EARLY_SLOTS = 32, EARLY_TOKENS = 2048;
 constexpr int UNITS_A_HEAD = (GROUP + HEADS - 1) / HEADS, UNITS = KV_HEADS * UNITS_A_HEAD;
 
 struct __align__(16) Piece {
   int sequence, begin, end, index;
 };
 
-// Into L2. The compiler would move a real prefetch behind the loads that it is to overlap.
-__device__ void prefetch(const void* address) {
-  asm volatile("{.reg .b32 unused; ld.relaxed.gpu.global.L2::128B.b32 unused, [%0];}" ::"l"(address) : "memory");
-}
+__device__ void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 
 // Tells the compiler that all lanes agree, which frees registers.
 __device__ int uniform(int value) { return __shfl_sync(WARP, value, 0); }
@@ -32,20 +30,27 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
   __shared__ Partial partials[WARPS][HEADS];
   auto cell = [&](int token) { return int(__umulhi(token, cells_in_2_to_32)); };
   int slot = blockIdx.x / UNITS, unit = blockIdx.x % UNITS, lane = threadIdx.x % 32, warp = uniform(threadIdx.x / 32);
-  if (long long token = 32ll * (1ll * threadIdx.x * gridDim.x + blockIdx.x); token < tokens) prefetch(indices + token);
+#pragma unroll 1
+  for (long long line = 1ll * threadIdx.x * gridDim.x + blockIdx.x; 32 * line < tokens; line += 1ll * THREADS * gridDim.x)
+    prefetch(indices + 32 * line);
+  // Memory would idle while the blocks find their pieces, so the first ones ask for the first tokens meanwhile.
+  int early = slot + threadIdx.x * min(gridDim.x / UNITS, EARLY_SLOTS);
+  int early_page = slot < EARLY_SLOTS && early < min(int(tokens), EARLY_TOKENS) ? __ldg(indices + early) : -1;
 #pragma unroll 1
   for (int b = min(slot, int(batch_size) - 1) - threadIdx.x; b >= max(slot - cell(tokens), 0); b -= THREADS) {
     int begin = __ldg(indptr + b), end = __ldg(indptr + b + 1);
     if (cell(begin) <= slot - b && (slot - b <= cell(end) || b == batch_size - 1)) found = {b, begin, end, slot - b - cell(begin)};
   }
+  int kv_head = unit / UNITS_A_HEAD, skipped = unit % UNITS_A_HEAD * HEADS, heads = min(HEADS, GROUP - skipped);
+  k_cache += kv_head * ROW_BYTES, v_cache += kv_head * ROW_BYTES;
+  for (int half = 0; half < ROW_BYTES && early_page >= 0; half += 128)
+    prefetch(k_cache + 1ll * early_page * PAGE_BYTES + half), prefetch(v_cache + 1ll * early_page * PAGE_BYTES + half);
   __syncthreads();
   Piece piece = {uniform(found.sequence), uniform(found.begin), uniform(found.end), uniform(found.index)};
   int pieces = cell(max(piece.end - piece.begin - 1, 0)) + 1;
   if (piece.index >= pieces) return;
 
-  int kv_head = unit / UNITS_A_HEAD, skipped = unit % UNITS_A_HEAD * HEADS, heads = min(HEADS, GROUP - skipped);
   long long first_head = (1ll * piece.sequence * KV_HEADS + kv_head) * GROUP + skipped;
-  k_cache += kv_head * ROW_BYTES, v_cache += kv_head * ROW_BYTES;
   constexpr int MAIL_STRIDE = UNITS * SLICES;
   mailboxes += 2 * cell(piece.begin) * MAIL_STRIDE + unit * SLICES;
   int tile = piece.begin + (piece.index * WARPS + warp) * TILE, stride = pieces * WARPS * TILE;

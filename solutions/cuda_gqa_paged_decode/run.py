@@ -11,9 +11,9 @@ from .arguments import prepare
 
 HEADS = 8  # query heads that one block serves
 THREADS = 256
-RESIDENT = 2
+RESIDENT = 1
 SMALLEST_CELL = 128  # tokens: a tile for each warp
-CELLS_A_PROCESSOR = 2
+CELLS_A_PROCESSOR = 1
 MAILBOX_WORDS = 1024
 
 

@@ -8,7 +8,6 @@ from torch import Tensor
 from . import nvrtc
 from .arguments import check_logits, check_modes
 
-THREADS = 512
 GROUP = 512  # tokens that share a summary
 MOST_STEPS = 32  # a lane for each
 TYPES = {torch.float32: 1, torch.bfloat16: 2, torch.float16: 3}
@@ -44,7 +43,7 @@ def run(
     num_sampled = torch.empty(requests, dtype=torch.int32, device=device)
     if requests == 0:
         return sampled, num_sampled
-    cluster, ahead, room = _plan(device.index, requests)
+    shape, room = _plan(device.index, requests)
     shared_bytes = 8 * steps * -(-width // GROUP)
     if steps > MOST_STEPS or shared_bytes > room:
         raise NotImplementedError(f"{num_speculative_steps} drafts of {width} tokens are too many")
@@ -53,7 +52,7 @@ def run(
     with torch.cuda.device_of(target_logits):
         nvrtc.launch(
             "verify",
-            requests * cluster,
+            requests * shape["CLUSTER"],
             *(*_strided(target_logits, 1), *_strided(draft_logits, 2), *_strided(draft_sampled, 1), *_strided(pos, 1)),
             *(cu_num_logits.int().contiguous(), idx_mapping.int().contiguous()),
             *(temperature.float().contiguous(), seed.long().contiguous(), sampled, num_sampled),
@@ -61,15 +60,13 @@ def run(
             None if watermarking is None else watermarking.bool().contiguous(),
             *(*_strided(contexts, 2), 0 if contexts is None else contexts.shape[1], *_strided(skips, 1), watermark_key),
             shared_bytes=shared_bytes,
-            THREADS=THREADS,
-            CLUSTER=cluster,
             WIDTH=width,
             STEPS=steps,
             TARGET=TYPES[target_logits.dtype],
             DRAFT=0 if draft_logits is None else TYPES[draft_logits.dtype],
             ALIGNED=all(n % 4 == 0 for n in (width, *offsets)),
             BLOCK_RULE=bool(use_block_verification),
-            AHEAD=ahead,
+            **shape,
         )
     return sampled, num_sampled
 
@@ -80,10 +77,11 @@ def _strided(tensor: Tensor | None, axes: int) -> tuple[Tensor | int | None, ...
 
 
 @cache
-def _plan(device: int, requests: int) -> tuple[int, int, int]:
-    """The blocks for a request, the steps to read ahead, and the shared memory that a block may ask for."""
+def _plan(device: int, requests: int) -> tuple[dict[str, int], int]:
+    """The launch's shape, and the shared memory that a block may ask for. All clusters should run at once."""
     card = torch.cuda.get_device_properties(device)
-    spare = 2 * card.multi_processor_count // requests if card.major >= 9 else 1
-    # A cluster of 16 takes most of a GPC, and not every GPC has room for one.
-    cluster = 16 if spare >= 64 and card.major == 9 else next((size for size in (8, 4, 2) if size <= spare), 1)
-    return cluster, MOST_STEPS if requests <= 2 else 0, card.shared_memory_per_block_optin - 2048
+    sizes = (16, 8, 4, 2) if card.major == 9 else (8, 4, 2) if card.major > 9 else ()
+    cluster = next((size for size in sizes if size * requests <= 2 * card.multi_processor_count), 1)
+    few = requests <= 4  # latency counts for more than traffic
+    shape = {"THREADS": 512 if few or cluster == 1 else 256, "CLUSTER": cluster, "AHEAD": few}
+    return shape, card.shared_memory_per_block_optin - 2048

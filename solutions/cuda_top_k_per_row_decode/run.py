@@ -37,8 +37,9 @@ def run(logits: Tensor, seq_lens: Tensor, next_n: int, top_k: int) -> Tensor:
 
 @cache
 def _cluster_size(device: int, rows: int, useful: int) -> int:
-    properties = torch.cuda.get_device_properties(device)
-    spare = properties.multi_processor_count // rows if properties.major >= 9 else 1
-    # A cluster of 16 takes most of a GPC, and not every GPC has room for one.
-    most = 16 if spare >= 32 and properties.major == 9 else min(spare, 8)
-    return next((size for size in (16, 8, 4, 2) if size <= most and size < 2 * useful), 1)
+    """As many blocks for a row as leaves each a multiprocessor of its own."""
+    card = torch.cuda.get_device_properties(device)
+    # A cluster must lie within one GPC, so large ones leave some multiprocessors over.
+    usable = {16: 0.5 if card.major == 9 else 0, 8: 0.85, 4: 0.9, 2: 1} if card.major >= 9 else {}
+    fitting = (size for size, share in usable.items() if size * rows <= share * card.multi_processor_count)
+    return next((size for size in fitting if size < 2 * useful), 1)
