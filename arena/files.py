@@ -20,8 +20,8 @@ def replace(path: Path, content: str | bytes) -> None:
             draft.unlink(missing_ok=True)
 
 
-def create(root: Path, contents: Mapping[str, str | bytes]) -> None:
-    """Writes all of these files or none, and only where there is none."""
+def create(root: Path, contents: Mapping[str, str | bytes | Path]) -> None:
+    """Writes all of these files or none, and only where there is none. A Path is copied."""
     for name in contents:
         if not stays_inside(name):
             raise UsageError(f"{name!r} would lie outside {root}")
@@ -32,6 +32,7 @@ def create(root: Path, contents: Mapping[str, str | bytes]) -> None:
         for name, content in contents.items():
             with _writing(root / name), (root / name).open("xb") as file:
                 written.append(root / name)
+                content = content.read_bytes() if isinstance(content, Path) else content
                 file.write(content.encode() if isinstance(content, str) else content)
     except BaseException:
         for path in written:

@@ -1,0 +1,1 @@
+"""Other benchmarks' formats. Nothing outside this package knows them."""
