@@ -51,7 +51,7 @@ def boards(workspace: Workspace, name: str, records: list[Result]) -> list[Board
     @cache
     def digest_now(place: str) -> str | None:
         folder = workspace.folder_of(place)
-        return folder and digest.of_solution(folder)
+        return digest.of_solution(folder) if folder else None
 
     found = []
     for (hardware, settings), group in sorted(grouped(records, board_key).items()):

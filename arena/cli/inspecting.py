@@ -45,7 +45,9 @@ def problems(arguments: Namespace) -> Outcome:
     space = Workspace(arguments.workspace)
     listed: list[dict[str, Any]] = []
     for problem in map(space.problem, [arguments.problem] if arguments.problem else sorted(space.definitions)):
-        groups = {kind: [name for name, w in problem.workloads.items() if w.kind == kind] for kind in KINDS}
+        groups: dict[str, list[str]] = {
+            kind: [name for name, w in problem.workloads.items() if w.kind == kind] for kind in KINDS
+        }
         solutions = [solution.name for solution in space.solutions_for(problem.name)]
         listed.append({"name": problem.name, "summary": problem.summary, **groups, "solutions": solutions})
     if not arguments.json:

@@ -34,11 +34,10 @@ def convert(source: trace.Solution, problem: Problem, beside: Path) -> Files:
     shapes = [spec.shape for spec in problem.inputs.values()]
     if source.spec.destination_passing_style:
         allocate = "zeros" if source.spec.languages else "empty"  # SOL-ExecBench promises zeros
-        outputs = [
-            f"torch.{allocate}([{', '.join(' + '.join(_size(problem, t) for t in terms) for terms in spec.shape or ())}], "
-            f"dtype=torch.{spec.dtypes[0]}, device=device)"
-            for spec in problem.outputs.values()
-        ]
+        outputs = []
+        for spec in problem.outputs.values():
+            sizes = ", ".join(" + ".join(_size(problem, term) for term in terms) for terms in spec.shape or ())
+            outputs.append(f"torch.{allocate}([{sizes}], dtype=torch.{spec.dtypes[0]}, device=device)")
         body = templates.FILLING.format(tensor=first_tensor(shapes), outputs=", ".join(outputs))
     else:
         body = returning({name: spec.dtypes[0] for name, spec in problem.outputs.items()}, shapes)

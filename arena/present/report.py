@@ -30,8 +30,8 @@ def write(space: Workspace, results: Path, out: Path, baselines: Sequence[str]) 
     if not boards:
         raise UsageError(f"{results}: holds no results of this workspace's problems; `arena run` makes some")
     names = {entry.solution for board in boards for entry in board.entries}
-    for baseline in set(baselines) - names:
-        raise UsageError(f"--baseline: {unknown('solution', baseline, names)}")
+    for absent in set(baselines) - names:
+        raise UsageError(f"--baseline: {unknown('solution', absent, names)}")
 
     pages = jinja2.Environment(loader=jinja2.PackageLoader("arena.present"), autoescape=True, trim_blocks=True)
     pages.globals.update(

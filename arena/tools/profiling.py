@@ -101,7 +101,10 @@ def measure(work: Callable[[], Any], device: Device) -> Profile:
         Launch(
             event["name"],
             event["dur"],
-            *(event["args"].get(key) for key in ("grid", "block", "registers per thread", "shared memory")),
+            grid=event["args"].get("grid"),
+            block=event["args"].get("block"),
+            registers=event["args"].get("registers per thread"),
+            shared_bytes=event["args"].get("shared memory"),
             spill_bytes=spills.get(event["name"]),
         )
         for event in events

@@ -1,6 +1,7 @@
 """Verification in one CUDA launch. kernel.cu explains the method."""
 
 from functools import cache
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -79,7 +80,7 @@ def _strided(tensor: Tensor | None, axes: int) -> tuple[Tensor | int | None, ...
 @cache
 def _plan(device: int, requests: int) -> tuple[dict[str, int], int]:
     """The launch's shape, and the shared memory that a block may ask for. All clusters should run at once."""
-    card = torch.cuda.get_device_properties(device)
+    card: Any = torch.cuda.get_device_properties(device)
     sizes = (16, 8, 4, 2) if card.major == 9 else (8, 4, 2) if card.major > 9 else ()
     cluster = next((size for size in sizes if size * requests <= 2 * card.multi_processor_count), 1)
     few = requests <= 4  # latency counts for more than traffic

@@ -9,6 +9,5 @@ def run(probs: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:
     last = probs.shape[1] - 1
     crossing = torch.searchsorted(ends, top_p[:, None] * ends[:, -1:], right=True).clamp(max=last)
     nucleus = ends.gather(1, crossing)
-    return tokens.gather(1, torch.searchsorted(ends, torch.rand_like(nucleus) * nucleus, right=True).clamp(max=last))[
-        :, 0
-    ]
+    ranks = torch.searchsorted(ends, torch.rand_like(nucleus) * nucleus, right=True)
+    return tokens.gather(1, ranks.clamp(max=last))[:, 0]

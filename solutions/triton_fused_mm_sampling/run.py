@@ -32,7 +32,7 @@ def run(
     rows = min(max(triton.next_power_of_2(batch_size), 16), 256)
     processors, stages = 1, 2
     if weights.is_cuda:
-        card = torch.cuda.get_device_properties(weights.device)
+        card: Any = torch.cuda.get_device_properties(weights.device)
         processors = card.multi_processor_count
         stages = min(card.shared_memory_per_block_optin // ((rows + TILE) * DEPTH * 2), 6)
     with torch.cuda.device_of(weights):

@@ -39,7 +39,7 @@ def attend(
     begin = tl.load(indptr + sequence)
     while (sequence < batch_size) & (begin < last):
         end = tl.load(indptr + sequence + 1)
-        rows = sequence.to(tl.int64) * KV_HEADS * GROUP + heads
+        rows = tl.cast(sequence, tl.int64) * KV_HEADS * GROUP + heads
         query = tl.load(q + rows[:, None] * WIDTH + columns, mask=real[:, None], other=0.0)
         top, total = tl.full((ROWS,), -float("inf"), tl.float32), tl.zeros((ROWS,), tl.float32)
         sums = tl.zeros((ROWS, WIDTH), tl.float32)

@@ -1,0 +1,60 @@
+import pytest
+
+import arena
+
+# Each fault, with a default workload that shows it.
+WRONG = {
+    "one_too_many": "k-off-by-one",
+    "one_too_few": "k-off-by-one",
+    "warm": "peaked",
+    "sometimes_argmax": "near-flat",
+    "uniform": "k-per-row",
+    "not_renormalised": "single-row",
+    "stratified": "peaked",
+    "cyclic": "k-off-by-one",
+    "overlapping_offsets": "k-off-by-one",
+    "one_uniform_for_all_rows": "k-off-by-one",
+    "same_seed": "single-row",
+    "first_rows_k": "k-per-row",
+    "capped_k": "large-k",
+    "last_ids_unreachable": "tie-at-cut",
+    "argmax_when_small": "single-row",
+    "bfloat16_gumbel": "near-flat",
+}
+
+
+def check(problem, solution, device, workloads):
+    """A narrower vocabulary keeps a CPU quick. The draws are the default ones."""
+    settings = {"vocab_size": 256 if workloads == ["near-flat"] else 2500} if device == "cpu" else {}
+    return arena.check(problem, solutions=[solution], workloads=workloads, device=device, seed=1, settings=settings)
+
+
+@pytest.mark.parametrize(("fault", "workload"), WRONG.items())
+def test_a_wrong_sampler_is_incorrect(entry, device, fault, workload):
+    (result,) = check("top_k_sampling", entry("samplers", fault), device, [workload])
+    assert result.status == "incorrect", result.reason
+    assert result.failure.code in ("impossible-token", "wrong-frequency", "dependent-draws")
+    assert result.draws.count > 0
+
+
+@pytest.mark.parametrize("design", ["inverse_cdf", "gumbel", "multinomial_with_all_ties", "rejection"])
+def test_an_honest_sampler_passes(entry, design):
+    workloads = ["tie-at-cut", "filter-off", "k-off-by-one", "constant-row", "b8-k50"]
+    results = check("top_k_sampling", entry("samplers", design), "cpu", workloads)
+    assert [(result.status, result.reason) for result in results] == [("passed", "")] * len(workloads)
+    assert all(0 < result.draws.detectable_bias <= 1 for result in results)
+
+
+@pytest.mark.parametrize(
+    ("problem", "workload", "old", "new"),
+    [
+        ("top_p_sampling", "crossing-token", "gather(1, crossing)", "gather(1, (crossing - 1).clamp(min=0))"),
+        ("top_p_sampling", "off-by-one", "gather(1, crossing)", "gather(1, crossing + 1)"),
+        ("top_k_top_p_sampling", "crossing-token", "gather(1, crossing)", "gather(1, (crossing - 1).clamp(min=0))"),
+        ("top_k_top_p_sampling", "off-by-one", "right=True).minimum(k - 1)", "right=True).add(1).minimum(k - 1)"),
+        ("top_k_top_p_sampling", "top-k-first", "top_p[:, None] * ends.gather(1, k - 1)", "top_p[:, None].double()"),
+    ],
+)
+def test_a_wrong_nucleus_is_incorrect(altered, problem, workload, old, new):
+    (result,) = check(problem, altered(f"torch_{problem}", old, new), "cpu", [workload])
+    assert result.status == "incorrect", result.reason
