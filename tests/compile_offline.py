@@ -1,4 +1,4 @@
-"""Compiles a Triton solution for Hopper without a GPU: `python compile_offline.py SOLUTION WORKLOAD...`.
+"""Compiles Triton solutions for Hopper without a GPU: `python compile_offline.py SOLUTION:WORKLOAD...`.
 
 It is a script because Triton's driver can be replaced only for a whole process.
 """
@@ -31,8 +31,8 @@ if __name__ == "__main__":
     )
     triton.JITFunction.__getitem__ = compile_only
     space = Workspace(".")
-    solution = space.solution(sys.argv[1])
-    problem = space.problem(solution.problem)
-    reference, run = import_file(problem.reference), import_file(Path(solution.folder, "run.py")).run
-    for name in sys.argv[2:]:
-        call(problem, run, InputSets(problem, reference, problem.workloads[name], 0, "cpu").first)
+    for name, workload in (pair.split(":") for pair in sys.argv[1:]):
+        solution = space.solution(name)
+        problem = space.problem(solution.problem)
+        reference, run = import_file(problem.reference), import_file(Path(solution.folder, "run.py")).run
+        call(problem, run, InputSets(problem, reference, problem.workloads[workload], 0, "cpu").first)

@@ -116,7 +116,8 @@ class Plots:
         figure = Figure((7.5, 4))
         axes, by_place = figure.subplots(), grouped((r for r in self.history if r.latency_us), place_of)
         for entry in self.shown:
-            dates, scores, latest = [], [], {}
+            dates, scores = [], []
+            latest: dict[str, float] = {}
             for run in grouped(by_place[place(entry)], lambda r: (r.seed, r.solution_digest, r.created[:13])).values():
                 # A run of some workloads leaves the others as they were.
                 latest |= {r.workload: r.floor_us / r.latency_us for r in run if r.floor_us and r.latency_us}
