@@ -29,11 +29,12 @@ check:
   k-per-row: {batch_size: 3, k: [1, 2, 4], head: [0.3, 0.25, 0.2, 0.15, 0.1]}
   filter-off: {batch_size: 5, k: [0, -1, V, V+1, 50], head: [0.3, 0.2, 0.15, 0.15, 0.1, 0.1]}
   single-row: {batch_size: 1, k: 5, rows: ramp, width: 8}
-  k-off-by-one: {batch_size: 6, k: [20, 50], rows: ramp, width: 64}
+  k-off-by-one: {batch_size: 12, k: [20, 50], rows: ramp, width: 64}
   large-k: {batch_size: 6, k: 2000, rows: ramp, width: 2400}
   constant-row: {batch_size: 2, k: [3, 300], rows: constant}
   sorted-row: {batch_size: 2, k: [50, 200], rows: sorted}
-  # 16,384 draws from one natural row show a temperature of 1.05.
+  # A temperature of 1.05 shows on the spike, and on most natural rows in 16,384 draws.
+  spike: {batch_size: 12, k: 0, rows: spike, width: 30000}
   peaked: {batch_size: 64, k: [50, 50, 50, 2000], rows: repeated}
   # 524,288 draws show Gumbel scores that were rounded to bfloat16.
   near-flat: {batch_size: 1024, k: [2, 8], rows: near-flat, calls: 512}

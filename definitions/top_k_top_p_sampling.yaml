@@ -35,6 +35,7 @@ check:
   large-k: {batch_size: 6, k: 2000, p: [1, 0.8], rows: ramp, width: 2400}
   constant-row: {batch_size: 2, k: [3, 300], p: 0.5, rows: constant}
   sorted-row: {batch_size: 2, k: [50, 200], p: 0.95, rows: sorted}
+  spike: {batch_size: 12, k: 0, p: 0.95, rows: spike, width: 30000}
   peaked: {batch_size: 64, k: [50, 50, 50, 2000], p: 0.95, rows: repeated}
   near-flat: {batch_size: 512, k: [2, 8], p: 0.9, rows: near-flat, calls: 1024}
 extra:

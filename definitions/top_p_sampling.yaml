@@ -35,6 +35,7 @@ check:
   wide-nucleus: {batch_size: 6, p: 0.85, rows: ramp, width: 2400}
   constant-row: {batch_size: 2, p: [0.001, 0.5], rows: constant}
   sorted-row: {batch_size: 2, p: [0.9, 0.99], rows: sorted}
+  spike: {batch_size: 12, p: 0.95, rows: spike, width: 30000}
   peaked: {batch_size: 64, p: [0.9, 0.95, 0.95, 0.999], rows: repeated}
   near-flat: {batch_size: 512, p: [0.00004, 0.00008], rows: near-flat, calls: 1024}
 extra:

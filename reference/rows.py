@@ -30,11 +30,14 @@ def probabilities(
     padding: int,
     nan_rows: Sequence[int],
 ) -> Tensor:
-    """Rows that hold only `head`, or a ramp of `width` values, or else the softmax of logits."""
-    if head or rows == "ramp":
+    """Rows that hold only `head`, or a ramp of `width` values, or a spike on that, or else the softmax of logits."""
+    if head or rows in ("ramp", "spike"):
         # Nearly equal steps put real mass on both sides of any cut.
         values = torch.tensor(head) if head else torch.linspace(1.25, 1, width)
-        probs = _scattered(rng, values[:vocab_size], vocab_size).repeat(batch_size, 1)
+        values = values[:vocab_size]
+        if rows == "spike":  # half the mass on one token, so that a temperature moves much of it
+            values[0] = values.sum()
+        probs = _scattered(rng, values, vocab_size).repeat(batch_size, 1)
     else:
         probs = logits(rng, rows, batch_size, vocab_size).softmax(1)
     probs[[row for row in nan_rows if row < batch_size]] = torch.nan

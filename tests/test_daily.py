@@ -116,7 +116,9 @@ def test_ray_retries_the_work_of_a_lost_node_and_stores_it_once(submit, workspac
 import arena
 from ray.cluster_utils import Cluster
 options = {"node_ip_address": "127.0.0.1", "object_store_memory": 80 << 20}
-cluster = Cluster(initialize_head=True, head_node_args=options | {"num_cpus": 0, "include_dashboard": False})
+watchful = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500}
+head = {"num_cpus": 0, "include_dashboard": False, "_system_config": watchful}
+cluster = Cluster(initialize_head=True, head_node_args=options | head)
 try:
     for _ in range(2):
         cluster.add_node(num_cpus=1, **options)

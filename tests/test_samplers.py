@@ -6,11 +6,11 @@ import arena
 WRONG = {
     "one_too_many": "k-off-by-one",
     "one_too_few": "k-off-by-one",
-    "warm": "peaked",
-    "sometimes_argmax": "near-flat",
-    "uniform": "k-per-row",
+    "warm": "spike",
+    "sometimes_argmax": "large-k",
+    "uniform": "sorted-row",
     "not_renormalised": "single-row",
-    "stratified": "peaked",
+    "stratified": "spike",
     "cyclic": "k-off-by-one",
     "overlapping_offsets": "k-off-by-one",
     "one_uniform_for_all_rows": "k-off-by-one",
@@ -25,15 +25,17 @@ WRONG = {
 
 def check(problem, solution, device, workloads):
     """A narrower vocabulary keeps a CPU quick. The draws are the default ones."""
-    settings = {"vocab_size": 256 if workloads == ["near-flat"] else 2500} if device == "cpu" else {}
+    settings = {"vocab_size": 2500} if device == "cpu" else {}
     return arena.check(problem, solutions=[solution], workloads=workloads, device=device, seed=1, settings=settings)
 
 
 @pytest.mark.parametrize(("fault", "workload"), WRONG.items())
 def test_a_wrong_sampler_is_incorrect(entry, device, fault, workload):
+    if (device, workload) == ("cpu", "near-flat"):
+        pytest.skip("its 524,288 draws are past a CPU's budget")
     (result,) = check("top_k_sampling", entry("samplers", fault), device, [workload])
     assert result.status == "incorrect", result.reason
-    assert result.failure.code in ("impossible-token", "wrong-frequency", "dependent-draws")
+    assert result.failure.code in ("impossible-draw", "wrong-frequency", "dependent-draws")
     assert result.draws.count > 0
 
 

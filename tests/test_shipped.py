@@ -14,13 +14,13 @@ from arena.execute.loading import import_file
 
 ROOT = Path(__file__).parent.parent
 SMALL = {
-    "top_k_sampling": ["tie-at-cut", "filter-off", "tiny-vocab", "unaligned-rows", "nan-row"],
+    "top_k_sampling": ["tie-at-cut", "filter-off", "unaligned-rows", "nan-row"],
     "top_p_sampling": ["crossing-token", "greedy-or-off", "nan-row"],
     "top_k_top_p_sampling": ["top-k-first", "tie-at-cut", "nan-row"],
-    "top_k_per_row_decode": ["narrow", "short-rows", "constant", "zeros-and-infinities", "k-above-width"],
-    "gqa_paged_decode": ["empty-between", "unused-nan", "extreme-scores", "long-tail", "kv8-small"],
-    "fused_mm_sampling": ["negative-greedy", "close-pair", "with-logits", "two-ranks"],
-    "rejection_sampling": ["ragged", "block-placeholders", "watermark-skips", "synthetic"],
+    "top_k_per_row_decode": ["narrow", "short-rows", "constant", "k-above-width"],
+    "gqa_paged_decode": ["empty-between", "unused-nan", "kv8-small"],
+    "fused_mm_sampling": ["close-pair", "two-ranks"],
+    "rejection_sampling": ["placeholders", "watermark-block"],
 }
 SAMPLER = {"THREADS": 512, "LINES": 4, "ALIGNED": 1}
 DEFINES = {

@@ -9,9 +9,6 @@
 #include "hopper.cuh"
 #include "draw.cuh"
 
-#ifndef WPOLICY
-#define WPOLICY 1
-#endif
 constexpr int TILE = 128, DEPTH = 64, ROW_BYTES = 2 * DEPTH;
 constexpr int WARPGROUPS = THREADS / 128;
 constexpr int WEIGHT_BYTES = TILE * ROW_BYTES, COPY_BYTES = WEIGHT_BYTES + WARPGROUPS * 64 * ROW_BYTES;
@@ -57,7 +54,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
       for (int column = 0; column < columns; column += COPIES * DEPTH, ring.advance()) {
         await(ring.empty(), ring.parity ^ 1);
         expect_bytes(ring.full(), COPIES * (WEIGHT_BYTES + ROWS * ROW_BYTES));
-        for (int part = 0; part < COPIES; ++part) copy<1>(ring.weights(part), weights, token, column + part * DEPTH, ring.full(), WPOLICY ? once : often);
+        for (int part = 0; part < COPIES; ++part) copy<1>(ring.weights(part), weights, token, column + part * DEPTH, ring.full(), once);
         for (int part = 0, row = rank * ROWS / CLUSTER; part < COPIES; ++part)
           copy<CLUSTER>(ring.states(part, row), states, first_row + row, column + part * DEPTH, ring.full(), often);
       }

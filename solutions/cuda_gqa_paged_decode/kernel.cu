@@ -11,7 +11,6 @@
 #include "merge.cuh"
 
 constexpr int WARPS = THREADS / 32;
-constexpr int EARLY_SLOTS = 32, EARLY_TOKENS = 2048;
 constexpr int UNITS_A_HEAD = (GROUP + HEADS - 1) / HEADS, UNITS = KV_HEADS * UNITS_A_HEAD;
 
 struct __align__(16) Piece {
@@ -23,7 +22,7 @@ __device__ void prefetch(const void* address) { asm volatile("prefetch.global.L2
 // Tells the compiler that all lanes agree, which frees registers.
 __device__ int uniform(int value) { return __shfl_sync(WARP, value, 0); }
 
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
     attend(const char* q, const char* k_cache, const char* v_cache, const int* indptr, const int* indices, uint2* output,
            float* lse, uint4* mailboxes, long long batch_size, long long tokens, long long cells_in_2_to_32, float scale) {
   __shared__ Piece found;
@@ -33,24 +32,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 #pragma unroll 1
   for (long long line = 1ll * threadIdx.x * gridDim.x + blockIdx.x; 32 * line < tokens; line += 1ll * THREADS * gridDim.x)
     prefetch(indices + 32 * line);
-  // Memory would idle while the blocks find their pieces, so the first ones ask for the first tokens meanwhile.
-  int early = slot + threadIdx.x * min(gridDim.x / UNITS, EARLY_SLOTS);
-  int early_page = slot < EARLY_SLOTS && early < min(int(tokens), EARLY_TOKENS) ? __ldg(indices + early) : -1;
 #pragma unroll 1
   for (int b = min(slot, int(batch_size) - 1) - threadIdx.x; b >= max(slot - cell(tokens), 0); b -= THREADS) {
     int begin = __ldg(indptr + b), end = __ldg(indptr + b + 1);
     if (cell(begin) <= slot - b && (slot - b <= cell(end) || b == batch_size - 1)) found = {b, begin, end, slot - b - cell(begin)};
   }
-  int kv_head = unit / UNITS_A_HEAD, skipped = unit % UNITS_A_HEAD * HEADS, heads = min(HEADS, GROUP - skipped);
-  k_cache += kv_head * ROW_BYTES, v_cache += kv_head * ROW_BYTES;
-  for (int half = 0; half < ROW_BYTES && early_page >= 0; half += 128)
-    prefetch(k_cache + 1ll * early_page * PAGE_BYTES + half), prefetch(v_cache + 1ll * early_page * PAGE_BYTES + half);
   __syncthreads();
   Piece piece = {uniform(found.sequence), uniform(found.begin), uniform(found.end), uniform(found.index)};
   int pieces = cell(max(piece.end - piece.begin - 1, 0)) + 1;
   if (piece.index >= pieces) return;
 
+  int kv_head = unit / UNITS_A_HEAD, skipped = unit % UNITS_A_HEAD * HEADS, heads = min(HEADS, GROUP - skipped);
   long long first_head = (1ll * piece.sequence * KV_HEADS + kv_head) * GROUP + skipped;
+  k_cache += kv_head * ROW_BYTES, v_cache += kv_head * ROW_BYTES;
   constexpr int MAIL_STRIDE = UNITS * SLICES;
   mailboxes += 2 * cell(piece.begin) * MAIL_STRIDE + unit * SLICES;
   int tile = piece.begin + (piece.index * WARPS + warp) * TILE, stride = pieces * WARPS * TILE;

@@ -11,10 +11,9 @@ from .arguments import prepare
 
 HEADS = 8  # query heads that one block serves
 THREADS = 256
-RESIDENT = 1
 SMALLEST_CELL = 128  # tokens: a tile for each warp
-CELLS_A_PROCESSOR = 1
-MAILBOX_WORDS = 1024
+CELLS_A_PROCESSOR = 0.75  # sequences seldom fill their last piece, so there are more pieces than cells
+MAILBOX_WORDS = 1024  # for one piece
 
 
 def run(
@@ -40,7 +39,6 @@ def run(
             ((tokens * cells_in_2_to_32 >> 32) + len(q)) * units,
             *(*inputs, output, lse, mailboxes, len(q), tokens, cells_in_2_to_32, sm_scale * math.log2(math.e)),
             THREADS=THREADS,
-            RESIDENT=RESIDENT,
             MERGERS=min(max(processors // (2 * units), 1), 16),
             KV_HEADS=kv_heads,
             GROUP=group,

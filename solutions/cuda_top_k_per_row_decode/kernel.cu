@@ -41,12 +41,6 @@ struct Row {
                      : "+f"(v[n]), "+f"(v[n + 1]), "+f"(v[n + 2]), "+f"(v[n + 3]) : "l"(values + first), "r"(first), "r"(length));
     }
   }
-
-  // Into L2, a line for each of 16 lanes.
-  __device__ void prefetch(unsigned round) const {
-    unsigned lane = threadIdx.x % 32, first = column(round, lane % 4 * 4) - lane * 4 + lane / 4 * 32;
-    if (ALIGNED && round < rounds() && lane < 16 && first < length) asm volatile("prefetch.global.L2 [%0];" ::"l"(values + first));
-  }
 };
 
 struct Sample {
@@ -107,7 +101,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
     return;
   }
   if (length < columns) row.read(0, held);
-  if (row.rounds() > 1) row.read(1, next), row.prefetch(2);
+  if (row.rounds() > 1) row.read(1, next);
   Sample sample = estimate(held, row, k, extremes);
   float bar = value_of(sample.threshold);
   await_mailbox();
@@ -120,7 +114,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
 #pragma unroll
     for (int n = 0; n < HELD; n += 4)
       if (hits >> n & 15) stash[n / 4][threadIdx.x] = {v[n], v[n + 1], v[n + 2], v[n + 3]};
-    if (round + 2 < row.rounds()) row.read(round + 2, v), row.prefetch(round + 3);
+    if (round + 2 < row.rounds()) row.read(round + 2, v);
     int slot = reserve(&found, __popc(hits));
     if (slot + __popc(hits) > SEGMENT) {
       if (slot <= SEGMENT) sent = slot;

@@ -40,7 +40,7 @@ __device__ Tally bounds_above(float2 summary, float prob) {
 
 // Rereads groups only until the bounds decide. With `raise_bar` it goes on after a refusal, and
 // leaves every sum counting only the tokens above prob.
-__device__ bool is_kept(Row row, float prob, bool refused, bool& raise_bar, Filter& filter, Shared& s) {
+__device__ bool is_kept(Row row, float prob, bool refused, bool raise_bar, Filter& filter, Shared& s) {
   Tally mine = {};
   for (int i = 0; i < OWNED; ++i) {
     int group = i * THREADS + threadIdx.x;
@@ -53,8 +53,6 @@ __device__ bool is_kept(Row row, float prob, bool refused, bool& raise_bar, Filt
     Tally all = block_total(mine, s.partial[step % 2]);
     int first = step * 2 * TEAMS, listed = s.num_listed;
     bool exact = first >= listed;
-    // Refusing by mass alone takes nearly all of a flat row, so the bar may as well rise.
-    if (!TOP_K && listed == (row.size + GROUP_SIZE - 1) / GROUP_SIZE) raise_bar = true;
     if (exact) all.heaviest = all.lightest;
     refused |= (TOP_K && all.fewest >= filter.k) || (TOP_P && all.lightest > filter.most_allowance);
     while (TOP_K && TOP_P && exact && !refused && all.lightest > filter.least_allowance) {

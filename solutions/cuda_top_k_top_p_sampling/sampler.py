@@ -20,7 +20,7 @@ def sample(probs: Tensor, top_k: Tensor | None, top_p: Tensor | None) -> Tensor:
     samples = torch.empty(batch_size, dtype=torch.int64, device=probs.device)
     if batch_size == 0:
         return samples
-    cluster = _cluster_size(probs.device.index, batch_size <= 4, vocab_size <= 8192)
+    cluster = _cluster_size(probs.device.index, batch_size, vocab_size <= 8192, top_p is not None)
     with torch.cuda.device_of(probs):
         nvrtc.launch(
             "sample",
@@ -37,10 +37,12 @@ def sample(probs: Tensor, top_k: Tensor | None, top_p: Tensor | None) -> Tensor:
 
 
 @cache
-def _cluster_size(device: int, few_rows: bool, short_rows: bool) -> int:
-    """Eight suit large batches too: while one block finishes its row alone, the others' places stream the next."""
-    major, _ = torch.cuda.get_device_capability(device)
-    if major < 9 or short_rows:
+def _cluster_size(device: int, batch_size: int, short_rows: bool, by_mass: bool) -> int:
+    card = torch.cuda.get_device_properties(device)
+    if card.major < 9 or short_rows:
         return 1
-    # A cluster of 16 takes most of a GPC, and not every GPC has room for one.
-    return 16 if few_rows and major == 9 else 8
+    spare = card.multi_processor_count // batch_size
+    if spare >= 32 and card.major == 9:  # 16 take most of a GPC, and not every GPC has room for them
+        return 16
+    # Top-p takes long to finish a row, and many small blocks let other rows stream meanwhile.
+    return 2 if spare in (2, 3) and not by_mass else 8

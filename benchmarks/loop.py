@@ -1,0 +1,77 @@
+"""The judge's own speed and steadiness on a card. Name parts to run only those."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import psutil
+import torch
+
+import arena
+from arena.describe.workspace import Workspace
+from arena.dispatch.station import opened
+from arena.judge.job import plan
+from arena.tools import comparison
+
+PROBLEM, BEST = "top_k_sampling", "cuda_top_k_sampling"
+
+
+def verdict(scratch: Path) -> None:
+    """The whole command, twice with one seed."""
+    latencies = []
+    for results in scratch / "first", scratch / "second":
+        began, words = time.perf_counter(), ["--problem", PROBLEM, "--solution", BEST, "--results", str(results)]
+        subprocess.run([sys.executable, "-m", "arena", "run", "--seed", "1", *words], check=True, capture_output=True)
+        print(f"full verdict: {time.perf_counter() - began:.1f} s")
+        found = arena.leaderboard(PROBLEM, results=results)[0].entries[0].results.values()
+        latencies.append([result.latency_us for result in found if result.latency_us])
+    print("second / first:", *(f"{second / first - 1:+.1%}" for first, second in zip(*latencies, strict=True)))
+
+
+def quick(scratch: Path) -> None:
+    with arena.Judge(PROBLEM) as judge:
+        for name, body in [("wrong", "probs.argmin(1)"), ("typo", "(")] * 2:
+            (scratch / "run.py").write_text(f"def run(probs, top_k):\n    return {body}\n")
+            for solution in scratch, "triton_top_k_sampling":
+                began, status = time.perf_counter(), judge.run(solution, quick=True)[-1].status
+                print(
+                    f"quick, {name if solution == scratch else 'right'}: {status} in {time.perf_counter() - began:.2f} s"
+                )
+
+
+def leaks(scratch: Path) -> None:
+    bodies = ["(", "probs.argmin(1)", "1 / 0", "probs.argmax(1)"]
+    with arena.Judge(PROBLEM) as judge:
+        for number in range(1, 201):
+            (scratch / "run.py").write_text(f"def run(probs, top_k):\n    return {bodies[number % 4]}\n")
+            judge.run(scratch, quick=True)
+            if number in (20, 200):
+                me, card = psutil.Process(), torch.cuda.memory_allocated() >> 20
+                held = f"{me.memory_info().rss >> 20} MB, {card} MB on the card, {me.num_fds()} descriptors"
+                print(f"after {number}: {held}, {len(me.children(recursive=True))} processes")
+
+
+def gate(scratch: Path) -> None:
+    """20 comparisons of identical code, then one with a planted slowdown."""
+    space = Workspace(".")
+    planted = Path(shutil.copytree(space.folders[BEST], scratch / "planted"))
+    kernel = planted / "kernel.cu"
+    kernel.write_text(kernel.read_text().replace("  summarise(row, s);", "  __nanosleep(0); summarise(row, s);"))
+    with opened(plan(space, PROBLEM, workloads=["b64-k50"]), None) as runner:
+        old = space.solution(BEST)
+        changes = [comparison.of_solutions(runner, old, old)[0] for _ in range(20)]
+        print(
+            "identical:", Counter(change.verdict for change in changes), "alarms:", sum(c.fails(0.03) for c in changes)
+        )
+        print("planted:", comparison.of_solutions(runner, old, space.solution(planted))[0])
+
+
+if __name__ == "__main__":
+    for part in verdict, quick, leaks, gate:
+        if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
+            with tempfile.TemporaryDirectory() as folder:
+                part(Path(folder))
