@@ -38,9 +38,8 @@ def quick(scratch: Path) -> None:
             (scratch / "run.py").write_text(f"def run(probs, top_k):\n    return {body}\n")
             for solution in scratch, "triton_top_k_sampling":
                 began, status = time.perf_counter(), judge.run(solution, quick=True)[-1].status
-                print(
-                    f"quick, {name if solution == scratch else 'right'}: {status} in {time.perf_counter() - began:.2f} s"
-                )
+                seconds = time.perf_counter() - began
+                print(f"quick, {name if solution == scratch else 'right'}: {status} in {seconds:.2f} s")
 
 
 def leaks(scratch: Path) -> None:
@@ -59,9 +58,10 @@ def gate(scratch: Path) -> None:
     """20 comparisons of identical code, then one with a planted slowdown."""
     space = Workspace(".")
     planted = Path(shutil.copytree(space.folders[BEST], scratch / "planted"))
-    kernel = planted / "kernel.cu"
-    kernel.write_text(kernel.read_text().replace("  summarise(row, s);", "  __nanosleep(0); summarise(row, s);"))
-    with opened(plan(space, PROBLEM, workloads=["b64-k50"]), None) as runner:
+    launcher = planted / "sampler.py"
+    idle = "    torch.cuda._sleep(1800)\n"  # with its launch, about 5% of this workload on an H100
+    launcher.write_text(launcher.read_text().replace("    cluster = ", f"{idle}    cluster = "))
+    with opened(plan(space, PROBLEM, workloads=["b256-k50"]), None) as runner:
         old = space.solution(BEST)
         changes = [comparison.of_solutions(runner, old, old)[0] for _ in range(20)]
         print(

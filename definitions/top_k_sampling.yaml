@@ -35,7 +35,7 @@ check:
   sorted-row: {batch_size: 2, k: [50, 200], rows: sorted}
   # A temperature of 1.05 shows on the spike, and on most natural rows in 16,384 draws.
   spike: {batch_size: 12, k: 0, rows: spike, width: 30000}
-  peaked: {batch_size: 64, k: [50, 50, 50, 2000], rows: repeated}
+  peaked: {batch_size: 64, k: [50, 50, 50, 1100], rows: repeated}
   # 524,288 draws show Gumbel scores that were rounded to bfloat16.
   near-flat: {batch_size: 1024, k: [2, 8], rows: near-flat, calls: 512}
 extra:

@@ -44,7 +44,7 @@ def read(path: Path, schema: type[Schema]) -> Schema:
 
 def parse(data: bytes) -> Any:
     """Nested dicts and lists of strings and None."""
-    events = yaml.parse(data, yaml.BaseLoader)
+    events = yaml.parse(data, yaml.CBaseLoader)
     document = None
     for count, start in enumerate(event for event in events if isinstance(event, yaml.DocumentStartEvent)):
         if count:
