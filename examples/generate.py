@@ -25,17 +25,14 @@ def main(prompt: str) -> None:
     top_k = torch.full((CONTINUATIONS,), 50, dtype=torch.int32, device=device)
     top_p = torch.full((CONTINUATIONS,), 0.9, device=device)
 
-    tokens = newest = tokenizer([prompt] * CONTINUATIONS, return_tensors="pt").input_ids.to(device)
-    cache = None
+    tokens = tokenizer([prompt] * CONTINUATIONS, return_tensors="pt").input_ids.to(device)
     for step in range(1, TOKENS + 1):
-        output = model(newest, past_key_values=cache, use_cache=True)
-        probs, cache = output.logits[:, -1].softmax(1), output.past_key_values
+        probs = model(tokens, use_cache=False, logits_to_keep=1).logits[:, -1].softmax(1)
         if step % RECORD_EVERY == 0:
             by_k(probs, top_k)
             by_p(probs, top_p)
             by_both(probs, top_k, top_p)
-        newest = sample(probs, top_k, top_p)[:, None]
-        tokens = torch.cat([tokens, newest], 1)
+        tokens = torch.cat([tokens, sample(probs, top_k, top_p)[:, None]], 1)
     for text in tokenizer.batch_decode(tokens, skip_special_tokens=True):
         print(repr(text))
 

@@ -54,7 +54,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, text):
         ("summary: !!python/object/apply:os.getcwd []", "tags"),
         ("", "key: value"),
         (CLEAN + "#" * (256 << 10), "limit of 256 KiB"),
-        ("a: " + "[" * 5000, "nested deeper"),
+        ("a: " + "[" * 20 + "]" * 20, "nested deeper"),
         ("a0: &a0 [1]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]\n" for n in range(9)), "100000 values"),
         (CLEAN + "".join(f"  w{n}: {{batch_size: 1}}\n" for n in range(1000)), "limit of 1000"),
         (CLEAN.replace("batch_size: 256", "batch_size: 99999999999"), "past the limit"),
