@@ -10,6 +10,7 @@ from .samplers import cost, effective_k, make_inputs, without_nan
 __all__ = ["cost", "expect", "make_inputs", "run"]
 
 ROUNDING = 2e-5  # how far a float32 sum may move the cut, as a share of the mass
+CUTS = 17  # tried within that. Several tokens of a flat row may lie there, and the cut may follow any.
 
 
 def run(probs: Tensor, top_k: Tensor, top_p: Tensor) -> Tensor:
@@ -31,8 +32,8 @@ def expect(probs: Tensor, top_k: Tensor, top_p: Tensor) -> Law:
     def with_ties(counts: Tensor) -> Tensor:
         return torch.cat([counts, torch.searchsorted(-ordered, -ordered.gather(1, counts - 1), right=True)], 1)
 
-    survivors = with_ties(k[:, None]).repeat(1, 2)
-    p = top_p.double()[:, None] + ROUNDING * torch.tensor([-1, -1, 1, 1])
+    survivors = with_ties(k[:, None]).repeat(1, CUTS)
+    p = top_p.double()[:, None] + ROUNDING * torch.linspace(-1, 1, CUTS).repeat_interleave(2)
     allowance = (p * ends.gather(1, survivors - 1)).masked_fill(top_p[:, None] >= 1, torch.inf)
     counts = with_ties(torch.minimum(torch.searchsorted(ends, allowance, right=True) + 1, survivors))
     fewest, most = counts.amin(1, keepdim=True), counts.amax(1, keepdim=True)

@@ -1,6 +1,14 @@
+from pathlib import Path
+
 import pytest
+import torch
 
 import arena
+from arena.checks.sampler import Sample
+from arena.checks.support import Support
+from arena.errors import Verdict
+from arena.execute.loading import import_file
+from arena.protocol import Law
 
 # Each fault, with a default workload that shows it.
 WRONG = {
@@ -60,3 +68,23 @@ def test_an_honest_sampler_passes(entry, design):
 def test_a_wrong_nucleus_is_incorrect(altered, problem, workload, old, new):
     (result,) = check(problem, altered(f"torch_{problem}", old, new), "cpu", [workload])
     assert result.status == "incorrect", result.reason
+
+
+def test_a_cut_among_several_tokens_within_rounding_of_p_passes():
+    rng = torch.Generator().manual_seed(0)
+    probs, top_p = (0.01 * torch.randn(2, 128256, generator=rng)).softmax(1), torch.tensor([4e-5, 8e-5])
+    law = import_file(Path(__file__).parent.parent / "reference/top_p_sampling.py").expect(probs.clone(), top_p)
+    values, tokens = probs.topk(40)
+    ranks = torch.multinomial(values * (values.cumsum(1) - values <= top_p[:, None]), 4096, True, generator=rng)
+    sample = Sample({0: Support(law)}, [0] * 4096, tokens.gather(1, ranks).T[:, :, None].contiguous(), 1e-9)
+    sample.require_lawful(rng)
+    assert sample.summary().count == 8192
+
+
+def test_keeping_some_ties_but_not_all_is_neither_rule():
+    weights, tied = torch.tensor([[0.4, 0.2, 0.2, 0.2]]), torch.tensor([[False, True, True, True]])
+    support = Support(Law("samples", weights, tied=tied, tied_weights=torch.tensor([[0.2, 0.6]])))
+    rng = torch.Generator().manual_seed(0)
+    draws = torch.multinomial(weights[0, :3], 8192, True, generator=rng)[:, None, None]
+    with pytest.raises(Verdict, match="tied at its cut"):
+        Sample({0: support}, [0] * 8192, draws, 1e-9).require_lawful(rng)

@@ -62,7 +62,13 @@ def test_a_cuda_solution_compiles_for_hopper_and_ampere(problem):
 
 def test_the_triton_solutions_compile_for_hopper():
     pairs = [f"triton_{problem}:{workloads[0]}" for problem, workloads in SMALL.items()]
-    command = [sys.executable, ROOT / "tests/compile_offline.py", *pairs, "triton_top_k_per_row_decode:constant"]
+    command = [
+        sys.executable,
+        ROOT / "tests/compile_offline.py",
+        *pairs,
+        "triton_top_k_per_row_decode:constant",
+        "triton_rejection_sampling:fp64",
+    ]
     assert subprocess.run(command, capture_output=True, text=True, check=True).stdout.count("compiled") >= 12
 
 

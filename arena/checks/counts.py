@@ -57,11 +57,14 @@ def _ranges(support: Support, order: Order, hits: Tensor, counts: Tensor, draws:
 
 def _tied_together(support: Support, counts: Tensor, drawn: int) -> Surprise:
     """A row passes if any one of its alternatives fits."""
-    slack = (support.starts.diff() * SLACK)[:, None]
-    columns = counts[:, None], torch.full_like(slack, drawn), support.tied_share - slack, support.tied_share + slack
+    slack, shares = (support.starts.diff() * SLACK)[:, None], support.tied_share.sort().values
+    above = torch.searchsorted(shares, counts[:, None].double() / drawn)
+    nearest = shares.gather(1, torch.cat([above - 1, above], 1).clamp(0, shares.shape[1] - 1))  # one on each side
+    columns = counts[:, None], torch.full_like(slack, drawn), nearest - slack, nearest + slack
     chances = tail(*(column.double().cpu().numpy() for column in columns)).max(1)
     row = int(chances.argmin())
-    got, expected = int(counts[row]), " or ".join(f"{share * drawn:.4g}" for share in support.tied_share[row].tolist())
+    got = int(counts[row])
+    expected = " or ".join(dict.fromkeys(f"{share * drawn:.4g}" for share in support.tied_share[row].tolist()))
     reason = f"row {row} drew the tokens tied at its cut {got} times in {drawn}, expected {expected}"
     return Surprise(chances[row] * support.rows, reason, {"row": row, "got": got, "expected": expected})
 

@@ -24,7 +24,10 @@ from arena.ranking import place_of
 from arena.tools import starter, validation
 
 _INNER = "outer-tool"  # the value of --under in the process that ncu or compute-sanitizer starts
-_TOOL_FLAGS = {"ncu": ["--profile-from-start", "off"], "compute-sanitizer": ["--error-exitcode", "1"]}
+_TOOL_FLAGS = {
+    "ncu": ["--profile-from-start", "off"],
+    "compute-sanitizer": ["--error-exitcode=1", "--report-api-errors=no"],
+}
 
 
 def new(arguments: Namespace) -> Outcome:

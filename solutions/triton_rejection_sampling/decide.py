@@ -121,7 +121,9 @@ def decide(
                 context = contexts + (first + accepted) * watermark_strides[0]
                 mark = noise.watermark_key(context, watermark_strides[1], context_length, watermark_key)
             sums = tl.load(summaries + accepted * 2 * GROUPS + group, mask=group * GROUP < WIDTH, other=MINUS_INFINITY)
-            token = draw.by_proposals(rows, sums, rho, key, tl.where(marked | FP64, 0, ROUNDS), WIDTH, GROUP, PROPOSALS)
+            token = tl.full((), draw.UNDECIDED, tl.int32)
+            if not FP64:
+                token = draw.by_proposals(rows, sums, rho, key, tl.where(marked, 0, ROUNDS), WIDTH, GROUP, PROPOSALS)
             if token == draw.UNDECIDED:
                 token = draw.by_full_pass(rows, rho, key, marked, mark, WIDTH)
     emitted = tl.where(step == accepted, token, drafts)

@@ -1,0 +1,29 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+WORKLOADS = {
+    "top_k_sampling": "b1-k50 b64-mixed flat-large-k odd-vocab nan-row",
+    "top_p_sampling": "b1-p90 b64-mixed flat-small-p tiny-vocab nan-row",
+    "top_k_top_p_sampling": "b64-mixed flat-large-k unaligned-rows nan-row",
+    "top_k_per_row_decode": "r1-n129280-k1024 constant ragged short-rows unaligned-rows",
+    "gqa_paged_decode": "b1-t32768 b16-t23079 empty-ends kv1 all-empty many-short",
+    "fused_mm_sampling": "with-logits b130 b700 one-token",
+    "rejection_sampling": "r1-k3-draft block-placeholders watermark-skips nan-request k7-odd-vocab",
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+@pytest.mark.parametrize("problem", WORKLOADS)
+def test_the_kernels_make_no_stray_access(problem):
+    command = ["compute-sanitizer", "--report-api-errors=no", sys.executable, Path(__file__).with_name("call_once.py")]
+    environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+    done = subprocess.run(
+        [*command, problem, *WORKLOADS[problem].split()], env=environment, capture_output=True, text=True
+    )
+    assert (done.returncode, "ERROR SUMMARY: 0 errors" in done.stdout) == (0, True), done.stdout[:2000] + done.stderr
