@@ -5,7 +5,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -55,7 +54,7 @@ def leaks(scratch: Path) -> None:
 
 
 def gate(scratch: Path) -> None:
-    """20 comparisons of identical code, then one with a planted slowdown."""
+    """One comparison with a planted slowdown, then 20 of identical code."""
     space = Workspace(".")
     planted = Path(shutil.copytree(space.folders[BEST], scratch / "planted"))
     launcher = planted / "sampler.py"
@@ -63,11 +62,9 @@ def gate(scratch: Path) -> None:
     launcher.write_text(launcher.read_text().replace("    cluster = ", f"{idle}    cluster = "))
     with opened(plan(space, PROBLEM, workloads=["b256-k50"]), None) as runner:
         old = space.solution(BEST)
-        changes = [comparison.of_solutions(runner, old, old)[0] for _ in range(20)]
-        print(
-            "identical:", Counter(change.verdict for change in changes), "alarms:", sum(c.fails(0.03) for c in changes)
-        )
-        print("planted:", comparison.of_solutions(runner, old, space.solution(planted))[0])
+        for name, new in [("planted", space.solution(planted)), *[("identical", old)] * 20]:
+            (found,) = comparison.of_solutions(runner, old, new)
+            print(name, found.verdict, f"{found.change:+.2%}", "ALARM" * found.fails(0.03), flush=True)
 
 
 if __name__ == "__main__":
