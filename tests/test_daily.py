@@ -1,8 +1,10 @@
 """compare, profile, the Judge object, and several devices."""
 
+import itertools
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -10,6 +12,9 @@ import records
 
 import arena
 from arena import store
+from arena.describe.workspace import Workspace
+from arena.judge.job import plan
+from arena.tools import comparison
 
 SLEEPS = "import time\ndef run(x):\n    time.sleep({})\n    return x.softmax(1)\n"
 WRONG = "def run(x):\n    return x\n"
@@ -46,6 +51,21 @@ def test_compare_runs_live_solutions(submit, workspace, cli):
     assert "<failure" in (workspace / "gate.xml").read_text()
     broken = cli("compare old bad --problem toy --device cpu --json")
     assert (broken.code, broken.json["changes"][0]["verdict"]) == (1, "broken")
+
+
+def test_compare_takes_more_rounds_while_a_change_is_unclear(submit):
+    old, new = (Workspace(".").solution(submit(name)) for name in ("old", "new"))
+    latencies = {"old": itertools.repeat(20.0), "new": itertools.cycle([20.0, 22.0])}
+    rounds = []
+
+    def results(solution, depth, workloads):
+        rounds.extend(workloads)
+        return [records.make(solution.name, latency=next(latencies[solution.name])) for _ in workloads]
+
+    runner = SimpleNamespace(job=plan(Workspace("."), "toy", workloads=["large"]), results=results)
+    (change,) = comparison.of_solutions(runner, old, new)
+    assert change.fails(0.03)
+    assert 2 * comparison.FEWEST_ROUNDS < len(rounds) < 2 * comparison.MOST_ROUNDS
 
 
 def profile(*words, typed=""):

@@ -16,8 +16,7 @@ from arena.result import Result
 if TYPE_CHECKING:
     from arena.judge.run import Runner
 
-ROUNDS = 5
-T_QUANTILE = 2.776  # for a 95% interval from five rounds
+FEWEST_ROUNDS, MOST_ROUNDS = 5, 20
 
 Outcome = Literal["faster", "slower", "same", "unclear", "broken", "fixed", "failing", "unmatched"]
 
@@ -39,14 +38,16 @@ class Change(Struct, kw_only=True):
 
 
 def of_solutions(runner: "Runner", old: Solution, new: Solution) -> list[Change]:
-    """A full verdict on each, then more timings in turns, each in a fresh worker."""
+    """A full verdict on each, then more timings in turns, each in a fresh worker, until the change is clear."""
     pairs: dict[str, tuple[list[Result], list[Result]]] = {w.name: ([], []) for w in runner.job.workloads}
     workloads = runner.job.workloads
-    for round_ in range(ROUNDS):
+    for round_ in range(MOST_ROUNDS):
         for side in (1, 0) if round_ % 2 else (0, 1):
             for result in runner.results((old, new)[side], Depth(timed=True, quick=round_ > 0), workloads):
                 pairs[result.workload][side].append(result)
         workloads = [w for w in workloads if all(side and side[-1].latency_us for side in pairs[w.name])]
+        if round_ + 1 >= FEWEST_ROUNDS:
+            workloads = [w for w in workloads if _change(*pairs[w.name]).verdict == "unclear"]
     return [_change(olds, news) for olds, news in pairs.values()]
 
 
@@ -83,8 +84,10 @@ def _change(olds: list[Result], news: list[Result]) -> Change:
         (a.latency_us, b.latency_us) for a, b in zip(olds, news, strict=False) if a.latency_us and b.latency_us
     ]:
         logs = [math.log(new / old) for old, new in times]
-        if len(logs) == ROUNDS:
-            spread = T_QUANTILE * stdev(logs) / math.sqrt(ROUNDS)
+        if len(logs) >= FEWEST_ROUNDS:
+            from scipy.special import stdtrit  # slow to import
+
+            spread = float(stdtrit(len(logs) - 1, 0.975)) * stdev(logs) / math.sqrt(len(logs))
         else:
             spread = math.hypot(ranking.noise(olds[0]), ranking.noise(news[0]))
         low, found.change, high = (math.expm1(fmean(logs) + step) for step in (-spread, 0, spread))
