@@ -119,12 +119,13 @@ def test_several_devices_share_the_solutions(submit, workspace):
 
 # On its first attempt it kills the Ray node that it runs on.
 KILLS_ITS_NODE = """
-import os, pathlib, time, psutil
+import pathlib, psutil
 def run(x):
     if len(x) == 3 and not (mark := pathlib.Path({!r})).exists():
         mark.touch()
-        next(parent for parent in psutil.Process().parents() if parent.name() == "raylet").kill()
-        time.sleep(60)
+        node = next(parent for parent in psutil.Process().parents() if parent.name() == "raylet")
+        for process in [node, *node.children(), psutil.Process()]:
+            process.kill()
     return x.softmax(1)
 """
 
