@@ -4,6 +4,7 @@ import hashlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, cast
@@ -17,6 +18,8 @@ from arena.describe.spec import Spec
 from arena.errors import UsageError, unknown
 
 Inputs = dict[str, Any]
+
+_MKL_FUNCTIONS = "acos asin atan cos erf erfc erfinv exp log log10 log2 sin sqrt tan tanh trunc"
 
 
 class Group(NamedTuple):
@@ -92,6 +95,7 @@ class InputSets:
     ) -> None:
         self.problem, self.reference, self.workload, self.seed = problem, reference, workload, seed
         self.device, self.group = torch.device(device), group
+        _warm_up_maths()
         self.first = self._generate(0)
         for name, value in self.first.items():
             if isinstance(value, Tensor) and value.device.type != self.device.type:
@@ -197,6 +201,17 @@ def _parameters(reference: ModuleType) -> dict[str, inspect.Parameter]:
 
 def _takes_anything(parameters: Mapping[str, inspect.Parameter]) -> bool:
     return any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
+
+
+@cache
+def _warm_up_maths() -> None:
+    """MKL's first call of a function can be less accurate if several threads make it at once (pytorch#188792).
+
+    The judge and its worker would then make different inputs, and an honest solution would be blamed.
+    """
+    for name in _MKL_FUNCTIONS.split():
+        for dtype in torch.float32, torch.float64:
+            getattr(torch, name)(torch.full((1,), 0.5, dtype=dtype, device="cpu"))
 
 
 @contextmanager
