@@ -40,8 +40,10 @@ class Trial:
         if case.workload.chained:
             case.try_advance(self._call_outputs(0))
         self.phase, self.seconds_left = "check", self.timeout
-        self.perform([0], seeds=seed)
-        if case.problem.inputs_with("seed") and not all(map(torch.equal, first, self._law_draws([0]))):
+        seeded = case.problem.inputs_with("seed")
+        if seeded or not self.interpreted:  # the interpreter compiles nothing, so its first call has shown the pace
+            self.perform([0], seeds=seed)
+        if seeded and not all(map(torch.equal, first, self._law_draws([0]))):
             raise Verdict("incorrect", "not-repeatable", "the same inputs and seed gave different draws")
 
     def check(self) -> None:
