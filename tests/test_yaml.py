@@ -49,7 +49,7 @@ def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, text):
         (CLEAN.replace("int64[", "int46["), "outputs.samples: unknown dtype"),
         (CLEAN.replace("int64[batch_size", "int64[batch"), "the nearest is 'batch_size'"),
         (CLEAN.replace("128256", "1.5"), "axes.vocab_size: expected a whole number"),
-        (CLEAN.replace("  probs:", "\tprobs:"), "line"),
+        (CLEAN.replace("  probs:", "\tprobs:"), r"in '\tprobs:"),
         (("summary: café\n" + CLEAN.partition("\n")[2]).encode("latin-1"), "not UTF-8"),
         ("summary: !!python/object/apply:os.getcwd []", "tags"),
         ("", "key: value"),

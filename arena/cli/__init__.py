@@ -1,5 +1,6 @@
 """The `arena` command: arguments, exit codes and the choice between text and JSON."""
 
+import io
 import logging
 import sys
 import traceback
@@ -16,6 +17,8 @@ from arena.present.text import printable
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack µ, or an author's letters
     log = logging.getLogger("arena")
     log.handlers, log.propagate = [terminal.LogHandler()], False
     log.setLevel(logging.INFO)

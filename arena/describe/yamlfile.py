@@ -32,8 +32,11 @@ def read(path: Path, schema: type[Schema]) -> Schema:
         given = {key: value for key, value in document.items() if value is not None}
         return msgspec.convert(given, schema, strict=False)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UsageError(f"{path}{line}: {', '.join(filter(None, [error.context, error.problem]))}") from None
+        number = error.problem_mark.line if error.problem_mark else 0
+        # The line is quoted because the cause is often invisible: a tab, or a no-break space.
+        quoted = [f"in {line.decode(errors='replace')[:60]!r}" for line in data.splitlines()[number : number + 1]]
+        causes = filter(None, [error.context, error.problem, *quoted])
+        raise UsageError(f"{path}, line {number + 1}: {', '.join(causes)}") from None
     except yaml.reader.ReaderError as error:
         raise UsageError(f"{path}: not UTF-8 text ({error.reason} at position {error.position})") from None
     except OSError as error:
