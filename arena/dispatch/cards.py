@@ -1,6 +1,5 @@
 """Several cards of one machine: a process pool with one judge for each. Every judge stores its own results."""
 
-import ctypes
 import multiprocessing
 import signal
 from collections.abc import Sequence
@@ -11,9 +10,8 @@ from multiprocessing.queues import SimpleQueue
 from arena.describe.solution import Solution
 from arena.dispatch.station import Report, Station, Task, opened
 from arena.errors import UsageError
+from arena.execute.process import die_with_parent
 from arena.result import Result
-
-_PR_SET_PDEATHSIG = 1
 
 
 class _Judge:
@@ -48,7 +46,7 @@ def judge_on_cards(task: Task, solutions: Sequence[Solution], devices: Sequence[
 
 
 def _take_device(task: Task, free: "SimpleQueue[str]") -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     _Judge.task, _Judge.device = task, free.get()
 

@@ -16,10 +16,10 @@ from arena.describe.spec import Spec
 from arena.describe.workspace import Workspace
 from arena.errors import UsageError
 from arena.exchange import trace
-from arena.execute.inputs import InputSets, call, check_arguments
+from arena.execute.inputs import InputSets, check_arguments
 from arena.execute.loading import import_file
-from arena.judge.case import blaming_reference
-from arena.protocol import Law, Match
+from arena.judge.case import blaming_reference, stated_claims
+from arena.protocol import Match
 from arena.result import Result
 
 LARGEST_BLOB = 8 << 20  # of floats that the reference generates
@@ -94,8 +94,7 @@ class _Exporter:
         if not hasattr(self.reference, "expect"):
             return "arena"
         smallest = min(problem.select([], extra=False), key=problem.input_bytes)
-        claims = call(problem, self.reference.expect, self._inputs(smallest).first)
-        claims = [claims] if isinstance(claims, Match | Law) else list(claims)
+        claims = stated_claims(problem, self.reference, self._inputs(smallest).first)
         if all(isinstance(claim, Match) and isinstance(claim.view, str) for claim in claims):
             self.notes.append("The format has no tolerances, so this problem's own are lost")
             return "arena"

@@ -82,9 +82,8 @@ class _Importer:
             self.done.left_out.append(LeftOut(str(source), str(error)))
 
     def _read(self, file: Path) -> None:
+        trace.refuse_lfs_pointer(file, "it")
         text = file.read_text(encoding="utf-8-sig")
-        if text.startswith("version https://git-lfs"):
-            raise ValueError("it is a Git LFS pointer; `git lfs pull` fetches the data")
         if file.suffix.lower() == ".json":
             record = msgspec.json.decode(text, type=dict[str, Any])
             if record.keys() & {"spec", "sources"}:

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -24,13 +25,13 @@ class Draft:
         self.source, self.folder, self.name = source, folder, trace.safe_name(source.name)
         for axis in source.axes.keys() & {*problem.OPTIONS, "custom", "rng"}:
             raise ValueError(f"the axis {axis!r} has a name that the arena reserves")
-        self.sampler = next((name for name in trace.SAMPLERS if _has_signature(source, _builtin(name))), None)
+        self.sampler = next((ours for ours in _samplers() if _has_signature(source, ours)), None)
         self.document: dict[str, Any]
         if self.sampler:
-            self.document = asdict(yamlfile.read(Path(_builtin(self.sampler).file), problem.Definition))
+            self.document = asdict(yamlfile.read(Path(self.sampler.file), problem.Definition))
             self.axes = dict(zip(source.inputs["probs"].shape or (), self.document["axes"], strict=True))
             self.document |= {"timed": {}, "extra": {}}
-            self._write(_copies(_builtin(self.sampler).reference, self.name))
+            self._write(_copies(self.sampler.reference, self.name))
         elif source.op_type == "sampling":
             raise ValueError("it draws at random, and its signature is that of no sampler with an exact test")
         else:
@@ -42,7 +43,7 @@ class Draft:
         self.constants = {name: axis.value for name, axis in source.axes.items() if axis.value is not None}
         self.document["axes"] = {ours: self.constants.get(theirs) for theirs, ours in self.axes.items()}
         if self.sampler and not self.document["axes"]["vocab_size"]:  # the check workloads need one
-            self.document["axes"]["vocab_size"] = _builtin(self.sampler).axes["vocab_size"]
+            self.document["axes"]["vocab_size"] = self.sampler.axes["vocab_size"]
 
     def add(self, workload: trace.Workload, roots: Sequence[Path]) -> None:
         """`roots` are where its blobs may lie."""
@@ -129,8 +130,9 @@ def _spec(spec: trace.TensorSpec, section: str) -> str:
     return f"{spec.dtype}[{', '.join(spec.shape or ())}]"
 
 
-def _builtin(name: str) -> problem.Problem:
-    return problem.load(BUILTIN / "definitions" / f"{name}.yaml", {})
+@cache
+def _samplers() -> list[problem.Problem]:
+    return [problem.load(BUILTIN / "definitions" / f"{name}.yaml", {}) for name in trace.SAMPLERS]
 
 
 def _has_signature(source: trace.Definition, ours: problem.Problem) -> bool:
@@ -157,9 +159,7 @@ def _blob(given: trace.Source, roots: Sequence[Path], dtype: str, shape: list[in
     file = next((file for root in roots if (file := root / str(given.path)).is_file()), None)
     if file is None:
         raise ValueError(f"{given.path} is missing")
-    with file.open("rb") as opened:
-        if opened.read(100).startswith(b"version https://git-lfs"):
-            raise ValueError(f"{given.path} is a Git LFS pointer; `git lfs pull` fetches the data")
+    trace.refuse_lfs_pointer(file, str(given.path))
     try:
         with safe_open(file, "pt") as blob:
             tensor = blob.get_tensor(given.tensor_key or "")

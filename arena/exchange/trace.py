@@ -5,6 +5,7 @@ import operator
 import re
 from collections.abc import Callable, Mapping
 from fractions import Fraction
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
@@ -91,6 +92,12 @@ class Solution(Struct, kw_only=True):
 def safe_name(name: str) -> str:
     """Fit to name a file, a folder or part of a module."""
     return re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_")[:100] or "unnamed"
+
+
+def refuse_lfs_pointer(file: Path, name: str) -> None:
+    with file.open("rb") as opened:
+        if opened.read(100).startswith(b"version https://git-lfs"):
+            raise ValueError(f"{name} is a Git LFS pointer; `git lfs pull` fetches the data")
 
 
 def evaluate(expression: str, axes: Mapping[str, int]) -> int:

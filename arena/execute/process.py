@@ -1,6 +1,7 @@
 """The judge's end of the fork server and of a worker. Imports no torch, so that the server can start first."""
 
 import contextlib
+import ctypes
 import os
 import select
 import signal
@@ -19,6 +20,11 @@ from arena.execute import messages
 from arena.execute.messages import MAX_REPLY_BYTES, MAX_TEXT, Failed, Request, Start
 
 STOP_SECONDS = 30
+_PR_SET_PDEATHSIG = 1
+
+
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 class ForkServer:

@@ -18,8 +18,9 @@ from pathlib import Path
 import psutil
 
 from arena.execute import worker
+from arena.execute.process import die_with_parent
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def main(descriptor: int) -> None:
@@ -42,7 +43,7 @@ def main(descriptor: int) -> None:
 
 def _become_worker(channel: int, log: int) -> None:
     try:
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        die_with_parent()
         with contextlib.suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")  # when memory runs out, the judge should survive
         os.dup2(log, sys.stdout.fileno())

@@ -48,6 +48,12 @@ def blaming_reference(problem: Problem, doing: str) -> Iterator[None]:
         raise HarnessError(f"{where}: the reference failed {doing}: {type(error).__name__}: {error}") from error
 
 
+def stated_claims(problem: Problem, reference: ModuleType, inputs: Inputs) -> list[Match | Law]:
+    """`expect` may return one claim or several."""
+    claims = call(problem, reference.expect, inputs)
+    return [claims] if isinstance(claims, Match | Law) else list(claims)
+
+
 class Case:
     def __init__(self, problem: Problem, reference: ModuleType, workload: Workload, seed: int, device: str) -> None:
         self.problem, self.reference, self.workload, self.seed, self.device = problem, reference, workload, seed, device
@@ -117,12 +123,8 @@ class Case:
                 read = [value.nbytes for value in inputs.values() if isinstance(value, Tensor)]
                 cost = Cost(sum(read) + self.output_bytes)
             inputs = inputs | {name: duplicate(inputs[name]) for name in self.problem.inputs_with("inplace")}
-            claims = (
-                call(self.problem, self.reference.expect, inputs)
-                if hasattr(self.reference, "expect")
-                else self._match_run(inputs)
-            )
-        claims = [claims] if isinstance(claims, Match | Law) else list(claims)
+            stated = hasattr(self.reference, "expect")
+            claims = stated_claims(self.problem, self.reference, inputs) if stated else self._match_run(inputs)
         if not claims or not isinstance(cost, Cost) or not all(isinstance(claim, Match | Law) for claim in claims):
             raise TypeError("`expect` must return Match or Law claims, and `cost` a Cost")
         for claim in claims:
