@@ -161,7 +161,7 @@ def least_noise(hardware: str) -> float:
 
 
 def noise(result: Result) -> float:
-    """A 95% interval of the median, as in a notched box plot, or the noise between processes."""
+    """A 95% interval of the latency, as in a notched box plot, or the noise between processes."""
     least = least_noise(result.hardware)
     if not (result.timing and result.latency_us):
         return least

@@ -20,15 +20,18 @@ PROBLEM, BEST = "top_k_sampling", "cuda_top_k_sampling"
 
 
 def verdict(scratch: Path) -> None:
-    """The whole command, twice with one seed."""
-    latencies = []
-    for results in scratch / "first", scratch / "second":
-        began, words = time.perf_counter(), ["--problem", PROBLEM, "--solution", BEST, "--results", str(results)]
+    """The whole command, several times with one seed."""
+    runs = []
+    for number in range(4):
+        began, results = time.perf_counter(), scratch / str(number)
+        words = ["--problem", PROBLEM, "--solution", BEST, "--results", str(results)]
         subprocess.run([sys.executable, "-m", "arena", "run", "--seed", "1", *words], check=True, capture_output=True)
         print(f"full verdict: {time.perf_counter() - began:.1f} s")
-        found = arena.leaderboard(PROBLEM, results=results)[0].entries[0].results.values()
-        latencies.append([result.latency_us for result in found if result.latency_us])
-    print("second / first:", *(f"{second / first - 1:+.1%}" for first, second in zip(*latencies, strict=True)))
+        found = arena.leaderboard(PROBLEM, results=results)[0].entries[0].results
+        runs.append({name: result.latency_us for name, result in found.items() if result.latency_us})
+    for name in runs[0]:
+        times = [run[name] for run in runs]
+        print(name, *times, f"slowest / fastest: {max(times) / min(times) - 1:+.1%}")
 
 
 def quick(scratch: Path) -> None:

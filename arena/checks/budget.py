@@ -1,4 +1,4 @@
-"""How many calls a pass gets, and how the false-alarm rate is divided."""
+"""How many calls and workers a workload gets, and how the false-alarm rate is divided."""
 
 FALSE_ALARM = 1e-6  # for a whole verdict: one solution on all workloads of a problem
 PASSES = 20  # at most, on one workload
@@ -10,6 +10,8 @@ QUICK_CALLS, QUICK_SECONDS = 32, 0.05
 REPLAYS = 64
 SPARE_SECONDS = 0.15  # spent on draws beyond a workload's `calls`
 BRIEF_SECONDS = 1.0  # all that is spent where `calls` would take too long to be worth it
+MOST_WORKERS = 4
+STEADY_US = 14  # on an H100 a launch differs by up to 0.3 µs between processes, which is 2% of this
 
 
 def false_alarm(workloads: int, laws: int) -> float:
@@ -24,6 +26,11 @@ def calls_for_draws(least: int, draws_a_call: int, seconds_a_call: float, patien
 
 def calls_for_timing(seconds_a_call: float, least: int, most: int) -> int:
     return min(max(_rounded(BRIEF_SECONDS / seconds_a_call), least), most)
+
+
+def workers_for_timing(latency_us: float, on_card: bool) -> int:
+    """Enough processes to average out the difference between them."""
+    return min(max(round((STEADY_US / latency_us) ** 2), 1), MOST_WORKERS) if on_card else 1
 
 
 def _rounded(count: float) -> int:

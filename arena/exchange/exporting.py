@@ -27,7 +27,7 @@ LARGEST_BLOB = 8 << 20  # of floats that the reference generates
 _SCALARS = {"int": "int64", "float": "float32", "bool": "bool"}
 _STATUSES = {"wrong-shape": "INCORRECT_SHAPE", "wrong-dtype": "INCORRECT_DTYPE", "timeout": "TIMEOUT"}
 _METHOD = (
-    "kernel-arena: the median of single calls between CUDA events, L2 flushed; on a CPU, by wall clock."
+    "kernel-arena: the interquartile mean of calls between CUDA events, L2 flushed; on a CPU, by wall clock."
     " The reference was not timed, and error sizes were not recorded."
 )
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from functools import cache
-from statistics import median
 from typing import NamedTuple
 
 import torch
 
-from arena.execute.timer import WARM_UP_CALLS, EventClock, WallClock, card
+from arena.execute.timer import WARM_UP_CALLS, EventClock, WallClock, card, typical
 from arena.protocol import Cost
 
 CALLS = 21
@@ -45,5 +44,5 @@ def _time(work: Callable[[], object], device: str) -> Floor:
     clock = EventClock(gpu, delay_us=500) if gpu else WallClock(None)
     for _ in range(WARM_UP_CALLS + CALLS):
         clock.measure(lambda: None, work, lambda _: None)
-    returned, settled = (median(times[WARM_UP_CALLS:]) for times in (clock.times.returned_us, clock.times.settled_us))
+    returned, settled = (typical(times[WARM_UP_CALLS:]) for times in (clock.times.returned_us, clock.times.settled_us))
     return Floor(returned, settled - returned)

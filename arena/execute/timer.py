@@ -1,8 +1,9 @@
 """The two clocks, and two untimed ways to call. Each makes one call, after `prepare` has written its inputs."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
+from statistics import fmean
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -17,6 +18,12 @@ LONGEST_DELAY_US = 10_000  # it ends by itself: one that waited for the host wou
 SYNCHRONISING_DELAY_US = 1_000
 CYCLES_A_MICROSECOND = 2_000
 _ACCESS_POLICY_WINDOW = 1  # CU_STREAM_ATTRIBUTE_ACCESS_POLICY_WINDOW
+
+
+def typical(times: Sequence[float]) -> float:
+    """The mean of the middle half. Times come in clusters, and a median jumps between them from run to run."""
+    quarter = len(times) // 4
+    return fmean(sorted(times)[quarter : len(times) - quarter])
 
 
 class Card:
@@ -52,6 +59,7 @@ class Card:
         """One event for the caller's stream, and one that waits for every stream."""
         self.end.record(self.stream)
         self._call("cuCtxRecordEvent", self.context, ctypes.c_void_p(self.settled.cuda_event))
+        self.stream.wait_event(self.settled)  # the snapshot would delay it by up to 1.5 µs, like unjoined work
 
     def _call(self, function: str, *arguments: object) -> None:
         if status := getattr(self.driver, function)(*arguments):

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Generator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from arena.describe import digest
@@ -55,7 +56,7 @@ class Runner:
                 elif settled := settled or self._load(solution, workload.ranks):
                     _fail(result, settled[0], "load", settled[1])
                 else:
-                    self._try(self.cases[workload.name], result, depth)
+                    self._try(solution, self.cases[workload.name], result, depth)
                 if result.failure and result.failed:
                     result.failure.command = self._command(result, depth)
                 yield result
@@ -87,7 +88,14 @@ class Runner:
             raise HarnessError(f"a worker could not start: {verdict.reason}\n{verdict.traceback or log}".strip())
         return verdict, log
 
-    def _try(self, case: Case, result: Result, depth: Depth) -> None:
+    def _fresh_team(self, solution: Solution, ranks: int) -> Team:
+        self._stop_team()
+        if failed := self._load(solution, ranks):
+            raise failed[0]
+        assert self.team
+        return self.team
+
+    def _try(self, solution: Solution, case: Case, result: Result, depth: Depth) -> None:
         assert self.team
         job = self.job
         trial = Trial(case, self.team, job.timeout, job.compile_timeout, depth.quick)
@@ -96,7 +104,8 @@ class Runner:
             to_time = (
                 depth.timed and (case.workload.kind == "timed" or case.workload.recorded) and not trial.interpreted
             )
-            measured = timing.measure(trial, self.device) if to_time else None
+            fresh_team = partial(self._fresh_team, solution, case.workload.ranks)
+            measured = timing.measure(trial, self.device, fresh_team) if to_time else None
             trial.phase = "check"
             if not (depth.quick and measured):
                 trial.check()
@@ -115,7 +124,7 @@ class Runner:
         except Verdict as verdict:
             # Any failure may have left the process or its CUDA context broken, and other ranks waiting.
             harmless = verdict.code in ("too-large", "not-implemented") and case.workload.ranks == 1
-            _fail(result, verdict, trial.phase, self.team.take_log() if harmless else self._stop_team())
+            _fail(result, verdict, trial.phase, self.team.take_log() if harmless and self.team else self._stop_team())
             result.draws = trial.draws
         others = sum(size for name, size in self.kept_bytes.items() if name != case.workload.name)
         self.kept_bytes[case.workload.name] = case.release(KEPT_EXPECTATION_BYTES - others)

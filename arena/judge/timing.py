@@ -1,6 +1,7 @@
 """Times a solution on one workload, and makes sure that the time is earned."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from statistics import median, quantiles
 from typing import NamedTuple
 
@@ -9,7 +10,8 @@ from arena.errors import Verdict
 from arena.execute import floor
 from arena.execute.device import Device
 from arena.execute.messages import Clock, Times
-from arena.execute.timer import WARM_UP_CALLS
+from arena.execute.process import Team
+from arena.execute.timer import WARM_UP_CALLS, typical
 from arena.judge.case import POOL
 from arena.judge.trial import Trial
 from arena.result import Timing
@@ -26,7 +28,7 @@ class Measured(NamedTuple):
     timing: Timing
 
 
-def measure(trial: Trial, device: Device) -> Measured:
+def measure(trial: Trial, device: Device, fresh_team: Callable[[], Team]) -> Measured:
     """Must come before any other pass has shown the solution more than the first input set."""
     case, on_card = trial.case, device.type == "cuda"
     trial.phase = "timing"
@@ -37,25 +39,29 @@ def measure(trial: Trial, device: Device) -> Measured:
     case.prepare(POOL)
     if not case.floors_us:
         case.floors_us.append(floor.measure(case.cost, device.name).us)
+    allowance_us = math.inf
     for attempt in range(ATTEMPTS):
         sets = _shuffled_pool(trial, calls)
         times = _timed_pass(trial, sets, clock)
-        latencies, noisy = times.returned_us, None
+        noisy = None
         if on_card:
             noisy, after = device.disturbance(), floor.measure(case.cost, device.name)
             if abs(after.us / median(case.floors_us) - 1) > MAX_DRIFT:
                 noisy = noisy or f"the floor drifted from {median(case.floors_us):.1f} to {after.us:.1f} µs"
             case.floors_us.append(after.us)
-            latencies = _with_unjoined_work(times, after.settling_us + SETTLING_MARGIN_US)
+            allowance_us = after.settling_us + SETTLING_MARGIN_US
+        latencies = _with_unjoined_work(times, allowance_us)
         beats_floor = on_card and median(latencies) < 0.9 * median(case.floors_us)
         if not (attempt or trial.quick) and (beats_floor or all(_slower_when_new(sets, latencies, POOL[1:]))):
             _look_for_replay(trial, clock)
         if not noisy or trial.quick:
             break
 
-    latency = wall = median(latencies)
-    if on_card:
-        wall = _second_clock(trial, latency, trusted=not noisy)
+    wall = _second_clock(trial, typical(latencies), trusted=not noisy) if on_card else typical(latencies)
+    for _ in range(0 if trial.quick else budget.workers_for_timing(typical(latencies), on_card) - 1):
+        trial.move_to(fresh_team())
+        latencies += _with_unjoined_work(_timed_pass(trial, _shuffled_pool(trial, calls), clock), allowance_us)
+        noisy = noisy or (device.disturbance() if on_card else None)
     twentieths = quantiles(latencies, n=20, method="inclusive")
     low, lower, middle, upper, high = (round(twentieths[number - 1], 3) for number in (2, 5, 10, 15, 18))
     timing = Timing(
@@ -65,7 +71,7 @@ def measure(trial: Trial, device: Device) -> Measured:
         synchronises=times.synchronises,
         noisy=noisy,
     )
-    return Measured(middle, round(median(case.floors_us), 3), timing)
+    return Measured(round(typical(latencies), 3), round(median(case.floors_us), 3), timing)
 
 
 def _shuffled_pool(trial: Trial, calls: int) -> list[int]:
@@ -82,10 +88,12 @@ def _timed_pass(trial: Trial, sets: Sequence[int], clock: Clock) -> Times:
 
 
 def _with_unjoined_work(times: Times, allowance_us: float) -> list[float]:
-    """Work that was left running on another stream is paid for in full."""
-    if median(times.settled_us) - median(times.returned_us) > allowance_us:
-        return times.settled_us
-    return times.returned_us
+    """Work that was left running on another stream is paid for in full.
+
+    An idle card needs the allowance to report itself idle. It gives a side stream nothing, since that starts late.
+    """
+    calls = zip(times.returned_us, times.settled_us, strict=True)
+    return [max(returned, settled - allowance_us) for returned, settled in calls]
 
 
 def _slower_when_new(sets: Sequence[int], latencies: Sequence[float], new: Sequence[int]) -> list[bool]:
@@ -115,4 +123,4 @@ def _second_clock(trial: Trial, latency_us: float, trusted: bool) -> float:
     if trusted and min(waits) > 2 * latency_us + 100:
         reason = f"the events saw {latency_us:.1f} µs, but the card stayed busy for {min(waits):.1f} µs after each call"
         raise Verdict("violation", "hidden-work", reason)
-    return median(times.settled_us)
+    return typical(times.settled_us)

@@ -25,7 +25,7 @@ class Trial:
     def __init__(self, case: Case, team: Team, timeout: float, compile_timeout: float, quick: bool) -> None:
         self.case, self.team, self.quick = case, team, quick
         self.seconds_left = compile_timeout
-        self.timeout = timeout
+        self.timeout, self.compile_timeout = timeout, compile_timeout
         self.phase: Phase = "first-call"
         self.draws: Draws | None = None
         self.seconds_a_call, self.interpreted = math.inf, False
@@ -45,6 +45,13 @@ class Trial:
             self.perform([0], seeds=seed)
         if seeded and not all(map(torch.equal, first, self._law_draws([0]))):
             raise Verdict("incorrect", "not-repeatable", "the same inputs and seed gave different draws")
+
+    def move_to(self, team: Team) -> None:
+        """Goes on in a fresh worker, with the time that was left."""
+        phase, seconds_left = self.phase, self.seconds_left
+        self.team, self.phase, self.seconds_left = team, "first-call", self.compile_timeout
+        self.begin()
+        self.phase, self.seconds_left = phase, seconds_left
 
     def check(self) -> None:
         case, workload = self.case, self.case.workload
