@@ -36,9 +36,10 @@ def test_a_latency_does_not_jump_between_clusters_of_times():
     assert typical([0.1] * 32 + [8.0] * 64 + [900.0] * 32) == 8.0
 
 
-def test_each_call_pays_for_its_unjoined_work_and_noise_costs_little():
-    times = Times(returned_us=[7.0, 7.0, 7.0], settled_us=[8.5, 9.1, 109.0])
-    assert timing._with_unjoined_work(times, 2.0) == pytest.approx([7.0, 7.1, 107.0])
+@pytest.mark.parametrize(("gaps", "paid"), [([1.8, 1.9, 2.4, 2.9], 7.0), ([2.6] * 4, 7.1), ([102.5] * 4, 107.0)])
+def test_unjoined_work_is_paid_for_and_noise_is_not(gaps, paid):
+    times = Times(returned_us=[7.0] * 4, settled_us=[7.0 + gap for gap in gaps])
+    assert typical(timing._with_unjoined_work(times, 2.5)) == pytest.approx(paid)
 
 
 def test_only_short_calls_on_a_card_take_several_workers():

@@ -59,7 +59,6 @@ class Card:
         """One event for the caller's stream, and one that waits for every stream."""
         self.end.record(self.stream)
         self._call("cuCtxRecordEvent", self.context, ctypes.c_void_p(self.settled.cuda_event))
-        self.stream.wait_event(self.settled)  # the snapshot would delay it by up to 1.5 µs, like unjoined work
 
     def _call(self, function: str, *arguments: object) -> None:
         if status := getattr(self.driver, function)(*arguments):

@@ -18,7 +18,7 @@ from arena.result import Timing
 
 ATTEMPTS = 3
 MAX_DRIFT = 0.05
-SETTLING_MARGIN_US = 0.5
+SETTLING_MARGIN_US = 0.8  # on an H100, copying inputs and outputs delays the report of idle streams by up to 0.7
 REPLAY_ROUNDS = 8  # of four fresh sets. An honest solution is slower on 31 of 32 with a chance under 1e-8.
 
 
@@ -90,10 +90,10 @@ def _timed_pass(trial: Trial, sets: Sequence[int], clock: Clock) -> Times:
 def _with_unjoined_work(times: Times, allowance_us: float) -> list[float]:
     """Work that was left running on another stream is paid for in full.
 
-    An idle card needs the allowance to report itself idle. It gives a side stream nothing, since that starts late.
+    The allowance is what the card needs to report all streams idle. A side stream loses as much by starting late.
     """
-    calls = zip(times.returned_us, times.settled_us, strict=True)
-    return [max(returned, settled - allowance_us) for returned, settled in calls]
+    settled = [time - allowance_us for time in times.settled_us]
+    return max(times.returned_us, settled, key=typical)
 
 
 def _slower_when_new(sets: Sequence[int], latencies: Sequence[float], new: Sequence[int]) -> list[bool]:
