@@ -39,6 +39,9 @@ def _ranges(support: Support, order: Order, hits: Tensor, counts: Tensor, draws:
     share = order.cumulative[last] - order.cumulative[first]
     slack = (last - first) * SLACK / (1 - support.tied_share.amax(1)[row]).clamp(min=SLACK)
     chance, worst = least_likely(seen, draws[row], share - slack, share + slack)
+    chance *= 2 * len(support.keys) + len(sizes) * support.rows
+    if chance >= 1:
+        return Surprise(chance, "", {})  # never reported, and describing it would wait for the card again and again
 
     at, a, b, got = (int(x.expand_as(seen).flatten()[worst]) for x in (row, first, last, seen))
     expected = float(share.flatten()[worst] * draws[at])
@@ -52,7 +55,7 @@ def _ranges(support: Support, order: Order, hits: Tensor, counts: Tensor, draws:
     else:
         what = f"the tokens of rank {a - int(support.starts[at]) + 1} to {b - int(support.starts[at])}"
     reason = f"row {at} drew {what} {got} times in {int(draws[at])}, expected {expected:.4g}"
-    return Surprise(chance * (2 * len(support.keys) + len(sizes) * support.rows), reason, place)
+    return Surprise(chance, reason, place)
 
 
 def _tied_together(support: Support, counts: Tensor, drawn: int) -> Surprise:

@@ -1,5 +1,6 @@
 """One device, held for as long as solutions are judged on it."""
 
+import gc
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -29,11 +30,24 @@ class Task(NamedTuple):
 
 
 @contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The garbage collector takes a third of torch's import, and finds nothing."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+@contextmanager
 def opened(job: Job, device: str | None) -> Iterator["Runner"]:
     with ForkServer() as server:
         # Late, so that the server imports torch at the same time, and other commands not at all.
-        from arena.execute.device import Device
-        from arena.judge.run import Runner
+        with _without_collecting():
+            from arena.execute.device import Device
+            from arena.judge.run import Runner
 
         target = Device(device)
         runner = Runner(job, target, server)

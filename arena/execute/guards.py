@@ -25,12 +25,11 @@ _ALL_OF = [time, statistics, torch.cuda.Event, torch.cuda.Stream, torch.cuda.str
 
 class Guard:
     def __init__(self) -> None:
-        self.watched = [(owner, name, *_state(owner, name)) for owner, name in _attributes()]
+        self.watched = [(owner, vars(owner), name, *_state(owner, name)) for owner, name in _attributes()]
 
     def check(self) -> None:
-        for owner, name, value, code in self.watched:
-            now, code_now = _state(owner, name)
-            if now is not value or code_now is not code:
+        for owner, attributes, name, value, code in self.watched:
+            if attributes.get(name) is not value or (code and value.__code__ is not code):
                 raise Verdict("violation", "patched", f"it replaced {owner.__name__}.{name}")
         modes = torch.overrides._get_current_function_mode_stack()
         if torch._C._len_torch_dispatch_stack() or not all(type(mode) is DeviceContext for mode in modes):

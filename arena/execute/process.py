@@ -41,8 +41,10 @@ class ForkServer:
     def _launch(self) -> None:
         self.control, theirs = socket.socketpair()
         self.control.settimeout(STOP_SECONDS)
+        # Collecting takes a third of torch's import. Once frozen, its objects cost no worker a collection either.
         program = (
-            f"import sys; sys.path[:] = {sys.path!r}; from arena.execute.server import main; main({theirs.fileno()})"
+            f"import gc, sys; sys.path[:] = {sys.path!r}; gc.disable(); from arena.execute.server import main; "
+            f"gc.freeze(); gc.enable(); main({theirs.fileno()})"
         )
         with theirs:
             # Detached from the terminal, so that Ctrl-C reaches only the judge.
