@@ -22,7 +22,7 @@ PROBLEM, BEST = "top_k_sampling", "cuda_top_k_sampling"
 def verdict(scratch: Path) -> None:
     """The whole command, several times with one seed."""
     runs = []
-    for number in range(4):
+    for number in range(8):
         began, results = time.perf_counter(), scratch / str(number)
         words = ["--problem", PROBLEM, "--solution", BEST, "--results", str(results)]
         subprocess.run([sys.executable, "-m", "arena", "run", "--seed", "1", *words], check=True, capture_output=True)

@@ -13,7 +13,7 @@ WORKLOADS = {
     "top_k_per_row_decode": "r1-n129280-k1024 constant ragged short-rows unaligned-rows",
     "gqa_paged_decode": "b1-t32768 b16-t23079 empty-ends kv1 all-empty many-short",
     "fused_mm_sampling": "with-logits b130 b700 one-token",
-    "rejection_sampling": "r1-k3-draft block-placeholders watermark-skips nan-request k7-odd-vocab",
+    "rejection_sampling": "r1-k3-draft r64-k3-onehot block-placeholders watermark-skips nan-request k7-odd-vocab",
 }
 
 

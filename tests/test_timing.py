@@ -43,7 +43,7 @@ def test_unjoined_work_is_paid_for_and_noise_is_not(gaps, paid):
 
 
 def test_only_short_calls_on_a_card_take_several_workers():
-    assert [budget.workers_for_timing(us, on_card=True) for us in (2, 7, 8, 10, 14, 900)] == [4, 4, 3, 2, 1, 1]
+    assert [budget.workers_for_timing(us, on_card=True) for us in (2, 7, 8, 11, 16, 900)] == [5, 5, 4, 2, 1, 1]
     assert budget.workers_for_timing(2, on_card=False) == 1
 
 

@@ -10,8 +10,8 @@ QUICK_CALLS, QUICK_SECONDS = 32, 0.05
 REPLAYS = 64
 SPARE_SECONDS = 0.15  # spent on draws beyond a workload's `calls`
 BRIEF_SECONDS = 1.0  # all that is spent where `calls` would take too long to be worth it
-MOST_WORKERS = 4
-STEADY_US = 14  # on an H100 a launch differs by up to 0.3 µs between processes, which is 2% of this
+MOST_WORKERS = 5
+STEADY_US = 16  # on an H100 a launch differs by up to 0.3 µs between processes, which is under 2% of this
 
 
 def false_alarm(workloads: int, laws: int) -> float:

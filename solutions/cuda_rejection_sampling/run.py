@@ -44,7 +44,7 @@ def run(
     num_sampled = torch.empty(requests, dtype=torch.int32, device=device)
     if requests == 0:
         return sampled, num_sampled
-    shape, room = _plan(device.index, requests)
+    shape, room = _plan(device.index, requests, draft_logits is not None)
     shared_bytes = 8 * steps * -(-width // GROUP)
     if steps > MOST_STEPS or shared_bytes > room:
         raise NotImplementedError(f"{num_speculative_steps} drafts of {width} tokens are too many")
@@ -78,11 +78,13 @@ def _strided(tensor: Tensor | None, axes: int) -> tuple[Tensor | int | None, ...
 
 
 @cache
-def _plan(device: int, requests: int) -> tuple[dict[str, int], int]:
+def _plan(device: int, requests: int, with_draft: bool) -> tuple[dict[str, int], int]:
     """The launch's shape, and the shared memory that a block may ask for. All clusters should run at once."""
     card: Any = torch.cuda.get_device_properties(device)
     sizes = (16, 8, 4, 2) if card.major == 9 else (8, 4, 2) if card.major > 9 else ()
-    cluster = next((size for size in sizes if size * requests <= 2 * card.multi_processor_count), 1)
+    # Without draft rows there is less to read, and the few requests that go on for longest set the time.
+    blocks = (2 if with_draft else 4) * card.multi_processor_count
+    cluster = next((size for size in sizes if size * requests <= blocks), 1)
     few = requests <= 4  # latency counts for more than traffic
     shape = {"THREADS": 512 if few or cluster == 1 else 256, "CLUSTER": cluster, "AHEAD": few}
     return shape, card.shared_memory_per_block_optin - 2048
