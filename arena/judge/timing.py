@@ -54,9 +54,7 @@ def measure(trial: Trial, device: Device, fresh_team: Callable[[], Team]) -> Mea
         beats_floor = on_card and median(latencies) < 0.9 * median(case.floors_us)
         if not (attempt or trial.quick) and (beats_floor or all(_slower_when_new(sets, latencies, POOL[1:]))):
             _look_for_replay(trial, clock)
-        # About one honest pass in 70 is reported idle a microsecond late. Unjoined work shows in every attempt.
-        charged = latencies != times.returned_us and not times.synchronises
-        if trial.quick or not (noisy or charged):
+        if not noisy or trial.quick:
             break
 
     wall = _second_clock(trial, typical(latencies), trusted=not noisy) if on_card else typical(latencies)
