@@ -37,7 +37,7 @@ def report(arguments: Namespace) -> Outcome:
     out = Path(arguments.out or results)
     boards = write(space, results, out, arguments.baseline)
     written = {"html": out / "index.html", "markdown": out / markdown.FILE, "csv": out / "results.csv"}
-    terminal.say(f"Wrote {len(boards)} boards: {', '.join(map(str, written.values()))}")
+    terminal.say(f"Wrote {len(boards)} board{'s' * (len(boards) != 1)}: {', '.join(map(str, written.values()))}")
     return 0, {kind: str(path) for kind, path in written.items()}
 
 

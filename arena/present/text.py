@@ -33,8 +33,10 @@ def title(board: Board) -> str:
 def method(board: Board) -> str:
     score = "The score is the geometric mean of floor / latency; solutions within each other's noise share a rank."
     if board.hardware == "cpu":
-        return f"Median wall-clock µs on a CPU, with fewer draws and without the largest workloads. {score}"
-    return f"Median µs of one call between CUDA events, queued behind a delay, with L2 flushed. {score}"
+        return (
+            f"Wall-clock µs on a CPU (interquartile mean), with fewer draws and without the largest workloads. {score}"
+        )
+    return f"Interquartile mean µs of a call between CUDA events, behind a delay, with L2 flushed. {score}"
 
 
 def cell(entry: Entry, workload: str) -> str:
@@ -99,5 +101,7 @@ def outcome(result: Result) -> str:
     if result.timing and result.timing.noisy:
         parts.append(f"noisy: {result.timing.noisy}")
     if result.draws and not result.failed:
-        parts.append(f"{result.draws.count:,} draws would show a bias of {result.draws.detectable_bias:.2g}")
+        bias = result.draws.detectable_bias
+        power = f"would show a bias of {bias:.2g}" if bias < 1 else "were possible ones, and cannot show a bias"
+        parts.append(f"{result.draws.count:,} draws {power}")
     return "; ".join([*parts, result.reason] if result.reason else parts)
