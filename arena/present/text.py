@@ -33,9 +33,7 @@ def title(board: Board) -> str:
 def method(board: Board) -> str:
     score = "The score is the geometric mean of floor / latency; solutions within each other's noise share a rank."
     if board.hardware == "cpu":
-        return (
-            f"Interquartile mean µs by wall clock, with fewer draws and without the largest workloads. {score}"
-        )
+        return f"Interquartile mean µs by wall clock, with fewer draws and without the largest workloads. {score}"
     return f"Interquartile mean µs of a call between CUDA events, behind a delay, with L2 flushed. {score}"
 
 
