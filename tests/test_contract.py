@@ -146,3 +146,13 @@ def test_list_needs_no_torch(workspace):
     assert "toy" in listed
     assert "cuda_top_k_sampling" in listed
     assert arena.problems()["toy"] == []
+
+
+def test_a_run_leaves_the_collector_on_and_exits_quietly(submit):
+    submit("plain")
+    # On a card the judge imports Triton for the floor, and Triton complains at exit if it cannot be collected.
+    program = (
+        "import gc, arena.cli; arena.cli.main('check --problem toy'.split()); import triton; print(gc.isenabled())"
+    )
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert (done.stdout.split()[-1], "leaked" in done.stderr) == ("True", False), done.stderr

@@ -1,7 +1,5 @@
 """The `arena` command: arguments, exit codes and the choice between text and JSON."""
 
-import atexit
-import gc
 import io
 import logging
 import sys
@@ -19,7 +17,6 @@ from arena.present.text import printable
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    atexit.register(gc.freeze)  # or Python spends half a second on collecting torch as it exits
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack µ, or an author's letters
     log = logging.getLogger("arena")

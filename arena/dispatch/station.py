@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -30,14 +31,18 @@ class Task(NamedTuple):
 
 
 @contextmanager
-def _without_collecting() -> Iterator[None]:
-    """The garbage collector takes a third of torch's import, and finds nothing."""
-    collecting = gc.isenabled()
-    gc.disable()
+def _importing_torch() -> Iterator[None]:
+    """Keeps the garbage collector off torch, which would cost a third of the import and half a second at exit.
+
+    Only at the first import: a later freeze could catch Triton, which then reports leaks as Python exits.
+    """
+    if first := gc.isenabled() and "torch" not in sys.modules:
+        gc.disable()
     try:
         yield
     finally:
-        if collecting:
+        if first:
+            gc.freeze()
             gc.enable()
 
 
@@ -45,7 +50,7 @@ def _without_collecting() -> Iterator[None]:
 def opened(job: Job, device: str | None) -> Iterator["Runner"]:
     with ForkServer() as server:
         # Late, so that the server imports torch at the same time, and other commands not at all.
-        with _without_collecting():
+        with _importing_torch():
             from arena.execute.device import Device
             from arena.judge.run import Runner
 
