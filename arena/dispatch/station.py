@@ -1,8 +1,6 @@
 """One device, held for as long as solutions are judged on it."""
 
-import gc
 import logging
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -10,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from arena import store
 from arena.describe.solution import Solution
-from arena.execute.process import ForkServer
+from arena.execute.process import ForkServer, importing_torch
 from arena.judge.job import Depth, Job
 from arena.ranking import place_of
 from arena.result import Result
@@ -31,26 +29,10 @@ class Task(NamedTuple):
 
 
 @contextmanager
-def _importing_torch() -> Iterator[None]:
-    """Keeps the garbage collector off torch, which would cost a third of the import and half a second at exit.
-
-    Only at the first import: a later freeze could catch Triton, which then reports leaks as Python exits.
-    """
-    if first := gc.isenabled() and "torch" not in sys.modules:
-        gc.disable()
-    try:
-        yield
-    finally:
-        if first:
-            gc.freeze()
-            gc.enable()
-
-
-@contextmanager
 def opened(job: Job, device: str | None) -> Iterator["Runner"]:
     with ForkServer() as server:
         # Late, so that the server imports torch at the same time, and other commands not at all.
-        with _importing_torch():
+        with importing_torch():
             from arena.execute.device import Device
             from arena.judge.run import Runner
 

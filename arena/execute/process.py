@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import select
 import signal
@@ -10,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -27,6 +28,22 @@ def die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
+@contextlib.contextmanager
+def importing_torch() -> Iterator[None]:
+    """Keeps the garbage collector off torch, which would cost a third of the import and half a second at exit.
+
+    Only at the first import: a later freeze could catch Triton, which then reports leaks as Python exits.
+    """
+    if first := gc.isenabled() and "torch" not in sys.modules:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if first:
+            gc.freeze()
+            gc.enable()
+
+
 class ForkServer:
     """Has one worker at a time, so that it knows whose descendants to end."""
 
@@ -41,10 +58,10 @@ class ForkServer:
     def _launch(self) -> None:
         self.control, theirs = socket.socketpair()
         self.control.settimeout(STOP_SECONDS)
-        # Collecting takes a third of torch's import. Once frozen, its objects cost no worker a collection either.
         program = (
-            f"import gc, sys; sys.path[:] = {sys.path!r}; gc.disable(); from arena.execute.server import main; "
-            f"gc.freeze(); gc.enable(); main({theirs.fileno()})"
+            f"import sys; sys.path[:] = {sys.path!r}; from arena.execute.process import importing_torch\n"
+            "with importing_torch(): from arena.execute.server import main\n"
+            f"main({theirs.fileno()})"
         )
         with theirs:
             # Detached from the terminal, so that Ctrl-C reaches only the judge.

@@ -57,8 +57,10 @@ def measure(trial: Trial, device: Device, fresh_team: Callable[[], Team]) -> Mea
         if not noisy or trial.quick:
             break
 
-    wall = _second_clock(trial, typical(latencies), trusted=not noisy) if on_card else typical(latencies)
-    for _ in range(0 if trial.quick else budget.workers_for_timing(typical(latencies), on_card) - 1):
+    first_us = typical(latencies)
+    wall = _second_clock(trial, first_us, trusted=not noisy) if on_card else first_us
+    workers = 1 if trial.quick else budget.workers_for_timing(first_us, on_card)
+    for _ in range(workers - 1):
         trial.move_to(fresh_team())
         latencies += _with_unjoined_work(_timed_pass(trial, _shuffled_pool(trial, calls), clock), allowance_us)
         noisy = noisy or (device.disturbance() if on_card else None)
