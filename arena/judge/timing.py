@@ -18,7 +18,7 @@ from arena.result import Timing
 
 ATTEMPTS = 3
 MAX_DRIFT = 0.05
-SETTLING_MARGIN_US = 0.8  # on an H100, copying inputs and outputs delays the report of idle streams by up to 0.7
+SETTLING_MARGIN_US = 0.8  # on an H100, the harness's copies usually delay the report of idle streams by 0.3 to 0.7
 REPLAY_ROUNDS = 8  # of four fresh sets. An honest solution is slower on 31 of 32 with a chance under 1e-8.
 
 
