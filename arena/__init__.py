@@ -1,14 +1,18 @@
 """Proves GPU kernels right or wrong, times them and ranks them.
 
-The names here and in `arena.protocol` are public. Every other module is internal.
+The names here, in `arena.protocol`, in `arena.kernels` and in `arena.kernels.launch` are public. All else is internal.
 """
 
-from arena.api import Judge, check, leaderboard, problems, run
-from arena.errors import ArenaError, HarnessError, UsageError
-from arena.ranking import Board, Entry
-from arena.result import Result
-from arena.tools.best import load
-from arena.tools.recorder import record
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from arena.api import Judge, check, leaderboard, problems, run
+    from arena.errors import ArenaError, HarnessError, UsageError
+    from arena.ranking import Board, Entry
+    from arena.result import Result
+    from arena.tools.best import load
+    from arena.tools.recorder import record
 
 __all__ = [
     "ArenaError",
@@ -25,3 +29,25 @@ __all__ = [
     "record",
     "run",
 ]
+
+# Each is imported at its first use, so that an engine that wants only the kernels loads none of them.
+_HOMES = {
+    **dict.fromkeys(["Judge", "check", "leaderboard", "problems", "run"], "api"),
+    **dict.fromkeys(["ArenaError", "HarnessError", "UsageError"], "errors"),
+    **dict.fromkeys(["Board", "Entry"], "ranking"),
+    "Result": "result",
+    "load": "tools.best",
+    "record": "tools.recorder",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("kernels", "protocol"):
+        return import_module(f"arena.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'arena' has no attribute {name!r}")
+    return globals().setdefault(name, getattr(import_module(f"arena.{_HOMES[name]}"), name))
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

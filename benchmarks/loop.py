@@ -1,6 +1,5 @@
 """The judge's own speed and steadiness on a card. Name parts to run only those."""
 
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,7 +13,7 @@ import arena
 from arena.describe.workspace import Workspace
 from arena.dispatch.station import opened
 from arena.judge.job import plan
-from arena.tools import comparison
+from arena.tools import comparison, starter
 
 PROBLEM, BEST = "top_k_sampling", "cuda_top_k_sampling"
 
@@ -59,8 +58,8 @@ def leaks(scratch: Path) -> None:
 def gate(scratch: Path) -> None:
     """One comparison with a planted slowdown, then 20 of identical code."""
     space = Workspace(".")
-    planted = Path(shutil.copytree(space.folders[BEST], scratch / "planted"))
-    launcher = planted / "sampler.py"
+    planted = starter.copy(Workspace(scratch), "planted", BEST, PROBLEM)
+    launcher = planted / "run.py"
     idle = "    torch.cuda._sleep(1800)\n"  # with its launch, about 5% of this workload on an H100
     launcher.write_text(launcher.read_text().replace("    cluster = ", f"{idle}    cluster = "))
     with opened(plan(space, PROBLEM, workloads=["b256-k50"]), None) as runner:

@@ -11,7 +11,9 @@ import pytest
 import torch
 from hypothesis import settings
 
+from arena import files
 from arena.cli import main
+from arena.describe import copying
 from arena.dispatch import station
 from arena.execute.process import ForkServer
 
@@ -79,7 +81,8 @@ def altered(tmp_path):
     """A copy of a shipped solution with one piece of text replaced."""
 
     def write(name, old, new):
-        folder = Path(shutil.copytree(TESTS.parent / "solutions" / name, tmp_path / "altered"))
+        folder = tmp_path / "altered"
+        files.create(folder, copying.files_of(TESTS.parent / "solutions" / name))
         (file,) = [file for file in folder.glob("*.*") if old in file.read_text()]
         file.write_text(file.read_text().replace(old, new))
         return folder

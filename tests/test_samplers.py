@@ -58,9 +58,9 @@ def test_an_honest_sampler_passes(entry, design):
 @pytest.mark.parametrize(
     ("problem", "workload", "old", "new"),
     [
-        ("top_p_sampling", "crossing-token", "gather(1, crossing)", "gather(1, (crossing - 1).clamp(min=0))"),
-        ("top_p_sampling", "off-by-one", "gather(1, crossing)", "gather(1, crossing + 1)"),
-        ("top_k_top_p_sampling", "crossing-token", "gather(1, crossing)", "gather(1, (crossing - 1).clamp(min=0))"),
+        ("top_p_sampling", "crossing-token", "up_to(crossing,", "up_to((crossing - 1).clamp(min=0),"),
+        ("top_p_sampling", "off-by-one", "up_to(crossing,", "up_to(crossing + 1,"),
+        ("top_k_top_p_sampling", "crossing-token", "up_to(crossing,", "up_to((crossing - 1).clamp(min=0),"),
         ("top_k_top_p_sampling", "off-by-one", "right=True).minimum(k - 1)", "right=True).add(1).minimum(k - 1)"),
         ("top_k_top_p_sampling", "top-k-first", "top_p[:, None] * ends.gather(1, k - 1)", "top_p[:, None].double()"),
     ],

@@ -15,7 +15,7 @@ FAULTS = {
         "lost tail": ("long-tail", "kv_indices[begin:end]", "kv_indices[begin : end - 1]"),
         "finite lse when empty": ("empty-between", "scores.logsumexp(2)", "scores.logsumexp(2).clamp(min=-5e4)"),
         "ignored kv_indices": ("other-scale", "kv_indices[begin:end]", "begin:end"),
-        "fixed scale": ("other-scale", "q.float() * sm_scale", "q.float() * 128**-0.5"),
+        "fixed scale": ("other-scale", "q.float() * (scale if", "q.float() * (128**-0.5 if"),
         "no maximum subtracted": ("extreme-scores", "scores.logsumexp(2)", "scores.exp().sum(2).log()"),
     },
     "top_k_per_row_decode": {
@@ -27,10 +27,10 @@ FAULTS = {
     "fused_mm_sampling": {
         "bfloat16 maxima": ("close-pair", "logits.max(1,", "logits.bfloat16().max(1,"),
         "bfloat16 scores": ("large-logits", "logits / temperature", "logits.bfloat16().float() / temperature"),
-        "ignored temperature": ("hot", "logits / temperature", "logits"),
+        "ignored temperature": ("hot", "logits / temperature.view(())", "logits"),
         "samples share noise": ("cold", "inner * ends", "inner[:, :1].expand_as(inner) * ends"),
         "rows share noise": ("cold", "inner * ends", "inner[:1] * ends"),
-        "seeds share noise": ("cold", "manual_seed(seed)", "manual_seed(seed // 2)"),
+        "seeds share noise": ("cold", "manual_seed(seed if", "manual_seed(seed // 2 if"),
         "ignored seed": ("cold", "generator=rng, ", ""),
         "padding wins": ("negative-greedy", "logits.max(1,", "torch.nn.functional.pad(logits, (0, 21)).max(1,"),
         "scaled logits returned": ("with-logits", "(samples, logits) if", "(samples, scaled) if"),
@@ -46,7 +46,7 @@ FAULTS = {
         "temperature twice": (
             "temperatures",
             "p, best = logits.softmax(2)",
-            "p, best = (logits / heat[..., None]).softmax(2)",
+            "p, best = (logits / temperatures[..., None]).softmax(2)",
         ),
         "wrong bonus row": ("tiny", "target_logits[row, :width]", "target_logits[row.minimum(last - 1), :width]"),
         "slot for request": ("ragged", "temperature[slot, None]", "temperature[request, None]"),
@@ -54,7 +54,7 @@ FAULTS = {
         "noise keyed by position": (
             "chained-coins",
             "    u, final = ",
-            "    u[:, :-1] = torch.cat([noise.uniforms(seed[slot], pos[at], 1) for at in row.T], 1)\n    u, final = ",
+            "    u[:, :-1] = torch.cat([uniforms(seed[slot], pos[at], 1) for at in row.T], 1)\n    u, final = ",
         ),
         "rho left out": ("block", "rho[at][:, None] * p[at]", "p[at]"),
         "wrong watermark hash": ("watermark", "0x574D544B", "0x574D544C"),

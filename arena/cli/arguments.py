@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 from arena.cli import authoring, exchanging, inspecting, judging
 from arena.errors import UsageError
 from arena.judge.job import COMPILE_TIMEOUT, TIMEOUT
+from arena.tools.starter import NEEDS
 
 
 class _Parser(argparse.ArgumentParser):
@@ -33,6 +34,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "old": {"metavar": "OLD", "help": "a solution, or a results folder"},
     "new": {"metavar": "NEW", "help": "another of the same kind"},
     "--problem": {"metavar": "P", "help": "a problem's name"},
+    "--language": {"type": str.lower, "choices": list(NEEDS), "help": "of the starter's kernel; default: torch"},
+    "--from": {"dest": "source", "metavar": "SOLUTION", "help": "copy this solution, by name or path"},
     "--all": {**_SWITCH, "help": "every problem, instead of --problem"},
     "--solution": {**_MANY, "metavar": "NAME_OR_PATH", "help": "repeatable; default: all of the problem's"},
     "--workload": {**_MANY, "metavar": "NAME", "help": "repeatable; default: the timed and check workloads"},
@@ -69,7 +72,7 @@ _COMMANDS = [
     ("report", inspecting.report, "--results --out --baseline", "write the results as HTML, Markdown and CSV"),
     ("list", inspecting.problems, "--problem", "list the problems, with their workloads and solutions"),
     ("show", inspecting.show, "--problem! --markdown --results", "print a problem's statement"),
-    ("new", authoring.new, "name --problem!", "start a solution"),
+    ("new", authoring.new, "name --problem --language --from", "start a solution"),
     ("validate", authoring.validate, f"--problem {_JOB} --quick", "check that a reference passes and zeros fail"),
     ("compare", judging.compare, f"old new --problem --all {_JOB} --fail-slower --junit", "gate a change"),
     (

@@ -31,9 +31,16 @@ _TOOL_FLAGS = {
 
 
 def new(arguments: Namespace) -> Outcome:
-    folder = starter.create(Workspace(arguments.workspace), arguments.name, arguments.problem)
+    space = Workspace(arguments.workspace)
+    if arguments.source and not arguments.language:
+        folder = starter.copy(space, arguments.name, arguments.source, arguments.problem)
+    elif arguments.problem and not arguments.source:
+        folder = starter.create(space, arguments.name, arguments.problem, arguments.language or "torch")
+    else:
+        raise UsageError("give either --from SOLUTION, or --problem P with an optional --language")
     where = [] if arguments.workspace == "." else ["--workspace", arguments.workspace]
-    command = shlex.join(["arena", "run", "--problem", arguments.problem, "--solution", arguments.name, *where])
+    problem = arguments.problem or space.solution(folder).problem
+    command = shlex.join(["arena", "run", "--problem", str(problem), "--solution", arguments.name, *where])
     terminal.say(f"Wrote {folder}. Edit its run.py, then:\n  {command}")
     return 0, {"folder": str(folder)}
 

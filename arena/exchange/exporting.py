@@ -9,7 +9,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from arena import files, ranking, store
-from arena.describe import digest, standalone
+from arena.describe import copying, standalone
 from arena.describe.problem import Problem, Workload
 from arena.describe.solution import Solution
 from arena.describe.spec import Spec
@@ -164,7 +164,7 @@ class _Exporter:
         while any(path.endswith(f"/{name}.json") for path in self.contents):
             name += "_"
         try:
-            texts = {file: file.read_text(encoding="utf-8-sig") for file in digest.solution_files(folder)}
+            texts = {path: content.decode("utf-8-sig") for path, content in copying.files_of(folder).items()}
         except UnicodeError:
             self.notes.append(f"{solution.name} is left out: it has a file that is not UTF-8 text")
             return
@@ -172,7 +172,7 @@ class _Exporter:
         build = trace.Build(
             language=language, target_hardware=["LOCAL"], entry_point="run.py::run", destination_passing_style=False
         )
-        sources = [trace.SourceFile(str(file.relative_to(folder)), text or "\n") for file, text in texts.items()]
+        sources = [trace.SourceFile(path, text or "\n") for path, text in texts.items()]
         record = trace.Solution(
             name=name,
             definition=self.name,

@@ -38,6 +38,15 @@ class Load(Struct, tag=True):
     pass
 
 
+class Compile(Struct, tag=True):
+    """For a worker that is asked nothing else."""
+
+    problem: Problem
+    solution: Solution
+    workload: Workload
+    seed: int
+
+
 class Calls(Struct, tag=True):
     """One pass: a call on each of `sets` in turn."""
 
@@ -75,7 +84,7 @@ class Failed(Struct, tag=True):
     traceback: Text
 
 
-Request = Start | Load | Calls
+Request = Start | Load | Calls | Compile
 Reply = Ready | Called | Failed
 
 

@@ -14,15 +14,17 @@ from typing import Any
 import numpy
 import torch
 
+from arena.describe.copying import LIBRARY
 from arena.describe.solution import missing_module
 from arena.errors import Verdict
 from arena.execute import messages
 from arena.execute.calls import Caller
+from arena.execute.dry_run import DryRun
 from arena.execute.guards import Guard
 from arena.execute.inputs import Group, InputSets, derive_seed
 from arena.execute.interpreter import Interpreter
 from arena.execute.loading import import_file
-from arena.execute.messages import Called, Calls, Failed, Load, Ready, Reply, Request, Start, clip
+from arena.execute.messages import Called, Calls, Compile, Failed, Load, Ready, Reply, Request, Start, clip
 from arena.execute.timer import card
 
 _BUILD_FOLDERS = {
@@ -49,15 +51,25 @@ def serve(channel: socket.socket) -> None:
 class Worker:
     folder = ""
     caller: Caller | None = None
+    dry_run: DryRun | None = None
 
     def answer(self, request: Request) -> Reply:
         if isinstance(request, Calls):
             return self._call(request)
-        if isinstance(request, Load):
+        if isinstance(request, Compile):
+            self._compile(request)
+        elif isinstance(request, Load):
             self._load()
         else:
             self._start(request)
         return Ready()
+
+    def _compile(self, request: Compile) -> None:
+        if self.dry_run is None:
+            os.environ.pop("TRITON_INTERPRET", None)
+            _use_own_build_folders(request.solution.folder)
+            self.dry_run = DryRun(request)
+        self.dry_run.compile_for(request)
 
     def _start(self, start: Start) -> None:
         self.start, self.folder = start, start.solution.folder
@@ -121,7 +133,7 @@ class Worker:
         return Failed("error", code, clip(summary), {}, trace)
 
     def _owns(self, filename: str) -> bool:
-        return Path(filename).is_relative_to(self.folder)
+        return any(map(Path(filename).is_relative_to, (self.folder, LIBRARY)))
 
     def _declined(self, error: BaseException) -> bool:
         """True for the solution's own `raise NotImplementedError`, or the interpreter's; torch's is a failure."""

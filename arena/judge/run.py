@@ -15,7 +15,7 @@ from arena.execute.inputs import check_arguments
 from arena.execute.loading import import_file
 from arena.execute.messages import Load, Ready, Start
 from arena.execute.process import ForkServer, Team
-from arena.judge import timing
+from arena.judge import offline, timing
 from arena.judge.case import Case, blaming_reference
 from arena.judge.job import Depth, Job
 from arena.judge.trial import Trial
@@ -48,6 +48,9 @@ class Runner:
         settled: tuple[Verdict, str] | None = None  # a failed load, and its log, stand for all later workloads
         if self.device.type not in solution.devices:
             settled = Verdict("skipped", "other-device", f"it needs {' or '.join(solution.devices) or 'a device'}"), ""
+        if self.device.type == "cpu":
+            fault = offline.compile_fault(self.job, solution, workloads[: 1 if depth.quick else None], self.server)
+            settled = (fault, "") if fault else settled
         try:
             for workload in sorted(workloads, key=self.problem.input_bytes) if depth.quick else workloads:
                 result = self._blank(solution, solution_digest, workload)

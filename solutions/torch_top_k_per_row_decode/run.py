@@ -1,16 +1,3 @@
-"""Per-row top-k in plain PyTorch."""
+from arena.kernels.select.torch_form import top_k_per_row_decode
 
-import torch
-from torch import Tensor
-
-
-def run(logits: Tensor, seq_lens: Tensor, next_n: int, top_k: int) -> Tensor:
-    lengths = (seq_lens[:, None] + torch.arange(1 - next_n, 1, device=logits.device)).view(-1, 1)
-    # As ordered integers, so that the columns past the length can rank below -inf.
-    bits = logits.view(torch.int32)
-    keys = torch.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
-    keys = keys.masked_fill(torch.arange(logits.shape[1], device=logits.device) >= lengths, -(1 << 31))
-    columns = keys.topk(min(top_k, logits.shape[1])).indices
-    return torch.nn.functional.pad(
-        columns.masked_fill(columns >= lengths, -1), (0, top_k - columns.shape[1]), value=-1
-    ).int()
+run = top_k_per_row_decode

@@ -1,28 +1,3 @@
-"""Per-row top-k in Triton: one launch for short rows, and four for long ones."""
+from arena.kernels.select.triton_form import top_k_per_row_decode
 
-import torch
-import triton
-from torch import Tensor
-
-from . import kernel
-from .arguments import prepare
-
-LONGEST_SHORT_ROW = 32768
-CHUNK = 4096
-
-
-def run(logits: Tensor, seq_lens: Tensor, next_n: int, top_k: int) -> Tensor:
-    seq_lens, indices = prepare(logits, seq_lens, next_n, top_k)
-    if indices.numel() == 0:
-        return indices
-    rows, columns = logits.shape
-    arguments = logits, *logits.stride(), seq_lens, next_n, top_k, indices
-    with torch.cuda.device_of(logits):
-        if columns <= LONGEST_SHORT_ROW:
-            block = max(triton.next_power_of_2(columns), 1024)
-            kernel.select_short[(rows,)](*arguments, block, num_warps=min(block // 512, 32))
-        else:
-            state, chunks = seq_lens.new_zeros(rows, kernel.STATE.value), triton.cdiv(columns, CHUNK)
-            for stage in range(4):
-                kernel.select_long[(rows * chunks,)](*arguments, state, chunks, CHUNK, stage, num_warps=8)
-    return indices
+run = top_k_per_row_decode

@@ -1,9 +1,3 @@
-"""Top-k sampling."""
+from arena.kernels.sampling.triton_form import top_k_sampling
 
-from torch import Tensor
-
-from .sampler import sample
-
-
-def run(probs: Tensor, top_k: Tensor) -> Tensor:
-    return sample(probs, top_k, None)
+run = top_k_sampling

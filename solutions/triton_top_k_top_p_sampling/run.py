@@ -1,9 +1,3 @@
-"""Top-k, then top-p sampling."""
+from arena.kernels.sampling.triton_form import top_k_top_p_sampling
 
-from torch import Tensor
-
-from .sampler import sample
-
-
-def run(probs: Tensor, top_k: Tensor, top_p: Tensor) -> Tensor:
-    return sample(probs, top_k, top_p)
+run = top_k_top_p_sampling

@@ -1,9 +1,3 @@
-"""Top-p sampling."""
+from arena.kernels.sampling.triton_form import top_p_sampling
 
-from torch import Tensor
-
-from .sampler import sample
-
-
-def run(probs: Tensor, top_p: Tensor) -> Tensor:
-    return sample(probs, None, top_p)
+run = top_p_sampling

@@ -1,0 +1,69 @@
+// Messages between the blocks of a cluster. The launcher defines CLUSTER; at 1, any card can run this.
+//
+// One thread opens each inbox. Then all threads call announce_inboxes, and await_inboxes before their first send.
+// No block may leave while a message is on its way to it.
+#pragma once
+
+#include "mbarrier.cuh"
+
+#if CLUSTER > 1
+#define CLUSTER_DIMS __cluster_dims__(CLUSTER, 1, 1)
+
+__device__ inline void announce_inboxes() {
+  __syncwarp();
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;");
+}
+
+__device__ inline void await_inboxes() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
+// Lies in shared memory. Messages travel by st.async, which signals the barrier itself and so needs no fence.
+struct Inbox {
+  unsigned long long barrier;
+
+  __device__ unsigned at(int block) const { return in_block(shared_address(this), block); }
+
+  __device__ void open_for_bytes(int bytes) {
+    mbarrier_init(shared_address(this), 1), mbarrier_expect(shared_address(this), bytes), mbarrier_publish();
+  }
+
+  // Each sender then declares how much it has sent.
+  __device__ void open_for_senders(int senders) { mbarrier_init(shared_address(this), senders), mbarrier_publish(); }
+
+  __device__ void declare(int block, int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.relaxed.cluster.shared::cluster.b64 _, [%0], %1;" ::"r"(at(block)), "r"(bytes));
+  }
+
+  // Writes a message of 8 or 16 bytes to `place` in that block.
+  template <class Message>
+  __device__ void send(int block, Message* place, Message message) {
+    static_assert(sizeof(Message) == 8 || sizeof(Message) == 16);
+    unsigned to = in_block(shared_address(place), block), words[4];
+    memcpy(words, &message, sizeof(Message));
+    if constexpr (sizeof(Message) == 8)
+      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%2, %3}, [%1];"
+                   ::"r"(to), "r"(at(block)), "r"(words[0]), "r"(words[1]));
+    else
+      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];"
+                   ::"r"(to), "r"(at(block)), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
+  }
+
+  __device__ void wait() {
+    asm volatile("{.reg .pred done; again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], 0;"
+                 "@!done bra again;}" ::"r"(shared_address(this)) : "memory");
+  }
+};
+#else
+#define CLUSTER_DIMS
+
+__device__ inline void announce_inboxes() {}
+__device__ inline void await_inboxes() {}
+
+struct Inbox {
+  __device__ void open_for_bytes(int) {}
+  __device__ void open_for_senders(int) {}
+  __device__ void declare(int, int) {}
+  template <class Message>
+  __device__ void send(int, Message* place, Message message) { *place = message; }
+  __device__ void wait() { __syncthreads(); }
+};
+#endif

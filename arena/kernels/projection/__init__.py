@@ -1,0 +1,1 @@
+"""Projection onto the vocabulary, fused with sampling."""

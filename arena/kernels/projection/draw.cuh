@@ -1,0 +1,62 @@
+// Sampling from accumulators. A thread holds 32 logits of each of two rows. It draws one of them
+// by inverse CDF, and bids their log-sum-exp plus one Gumbel. The highest bid is an exact draw.
+
+#include "numeric.cuh"
+#include "philox.cuh"
+#include "reduce.cuh"
+
+constexpr unsigned ID_MASK = 0x7fffffffu;
+
+// In base 2, and finite for every word.
+__device__ float gumbel(unsigned word) { return -__log2f(exponential(word)); }
+
+// The n-th of a thread's logits in row h, and its token's distance from the thread's first.
+__device__ float& logit(float (&z)[64], int h, int n) { return z[n / 2 * 4 + 2 * h + n % 2]; }
+__device__ int distance(int n) { return n / 2 * 8 + n % 2; }
+
+// Four neighbouring lanes share a row, and bid once.
+__device__ void bid(unsigned long long* best, float score, unsigned token, bool real_tokens, bool real_row) {
+  unsigned long long mine = real_tokens ? 1ull * key_of(score) << 31 | (ID_MASK - token) : 0;
+  for (int step = 1; step < 4; step *= 2) mine = max(mine, __shfl_xor_sync(FULL_WARP, mine, step));
+  if (real_row && threadIdx.x % 4 == 0) atomicMax(best, mine);
+}
+
+struct Draws {
+  unsigned long long* bids;
+  int batch_size, num_samples;
+  float scale;  // log2(e) / temperature
+  unsigned long long seed;
+
+  // The thread's rows are `row` and row + 8. `token` is the global id of its first, and `left` ids from there on exist.
+  __device__ void from(float (&z)[64], int row, unsigned token, int left) const {
+    float top[2], total[2] = {};
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      if (left <= distance(31)) {
+#pragma unroll
+        for (int n = 0; n < 32; ++n)
+          if (distance(n) >= left) logit(z, h, n) = -3e38f;
+      }
+      top[h] = logit(z, h, 0);
+#pragma unroll
+      for (int n = 1; n < 32; ++n) top[h] = fmaxf(top[h], logit(z, h, n));
+#pragma unroll
+      for (int n = 0; n < 32 && !GREEDY; ++n) logit(z, h, n) = total[h] += fast_exp2((logit(z, h, n) - top[h]) * scale);
+    }
+#pragma unroll 1
+    for (int sample = 0; sample < num_samples; ++sample) {
+      uint4 words = philox({token, unsigned(row), unsigned(sample), 0}, seed);
+#pragma unroll
+      for (int h = 0; h < 2; ++h) {
+        // The first running sum to reach a positive target has a weight of its own.
+        float target = GREEDY ? top[h] : (((h ? words.z : words.x) >> 8) + 1) * 0x1p-24f * total[h];
+        int chosen = 0;
+#pragma unroll
+        for (int n = 31; n >= 0; --n)
+          if (logit(z, h, n) >= target) chosen = distance(n);
+        float score = GREEDY ? top[h] : top[h] * scale + (__log2f(total[h]) + gumbel(h ? words.w : words.y));
+        bid(bids + 1ll * (row + 8 * h) * num_samples + sample, score, token + chosen, left > 0, row + 8 * h < batch_size);
+      }
+    }
+  }
+};

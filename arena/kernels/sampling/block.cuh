@@ -1,0 +1,138 @@
+// A row, random numbers, and the steps that a whole block takes together.
+
+#include "memory.cuh"
+#include "philox.cuh"
+#include "reduce.cuh"
+
+constexpr int GROUPS = 1024;
+constexpr int GROUP_SIZE = 32 * LINES;
+constexpr int OWNED = GROUPS / THREADS;  // groups that each thread of the finishing block looks after
+constexpr int TEAMS = THREADS / 8;       // eight lanes read a group, one line at a time
+constexpr int WARPS = THREADS / 32;
+
+struct Row {
+  const float* probs;
+  int size;
+
+  __device__ float at(int token) const { return token < size ? __ldg(probs + token) : 0.f; }
+
+  __device__ float4 four_at(int token) const {
+    if (!ALIGNED) return {at(token), at(token + 1), at(token + 2), at(token + 3)};
+    return load_four(probs + token, token, size, 0.f);
+  }
+
+  // The id of the n-th token in this lane's eighth of a group.
+  __device__ static int token(int group, int n) { return group * GROUP_SIZE + n / 4 * 32 + threadIdx.x % 8 * 4 + n % 4; }
+
+  // Calls visit(prob, n) on each of those tokens.
+  template <class Visit>
+  __device__ void read(int group, Visit visit) const {
+#pragma unroll 8
+    for (int n = 0; n < 4 * LINES; n += 4) {
+      float4 v = four_at(token(group, n));
+      visit(v.x, n), visit(v.y, n + 1), visit(v.z, n + 2), visit(v.w, n + 3);
+    }
+  }
+};
+
+// What one thread needs for one draw: a uniform to choose among its own items, and its speed in an
+// exponential race against the other threads.
+struct DrawNoise {
+  float uniform, speed;
+
+  __device__ DrawNoise(unsigned a, unsigned b) : uniform((a >> 8) * 0x1p-24f), speed(__fdividef(1.f, exponential(b))) {}
+};
+
+// The random words of one row in one call.
+struct RandomStream {
+  unsigned long long key, offset;
+
+  __device__ uint4 words(unsigned counter) const {
+    return philox({unsigned(offset), unsigned(offset >> 32), blockIdx.x / CLUSTER, counter}, key);
+  }
+};
+
+// ---- Each of these has one barrier, so neighbouring calls take different buffers.
+
+struct Choice {
+  float weight;
+  int index;
+};
+
+// The choice of one thread, picked in proportion to `total`. A race, unlike a running sum,
+// cannot round its way to an item of weight zero.
+__device__ Choice race(Choice mine, float total, float speed, uint4* finalists) {
+  auto fastest = [](unsigned key) { return last_lane(key == __reduce_max_sync(FULL_WARP, key)); };
+  unsigned key = total > 0.f ? __float_as_uint(total * speed) : 0u;
+  if (threadIdx.x % 32 == fastest(key))
+    finalists[threadIdx.x / 32] = {key, __float_as_uint(mine.weight), unsigned(mine.index), 0u};
+  __syncthreads();
+  uint4 winner = finalists[fastest(finalists[threadIdx.x % WARPS].x) % WARPS];
+  return {__uint_as_float(winner.y), int(winner.z)};
+}
+
+// Draws one of N * THREADS items in proportion to its weight.
+template <int N, class Weight>
+__device__ Choice draw(Weight weight_of, DrawNoise noise, uint4* finalists) {
+  float total = 0.f;
+  for (int i = 0; i < N; ++i) total += weight_of(i * THREADS + threadIdx.x);
+  float left = noise.uniform * total;
+  Choice mine = {0.f, 0};
+  for (int i = 0; i < N; ++i) {
+    int index = i * THREADS + threadIdx.x;
+    float weight = weight_of(index);
+    if (weight > 0.f && left >= 0.f) mine = {weight, index};
+    left -= weight;
+  }
+  return race(mine, total, noise.speed, finalists);
+}
+
+// Bounds on a number of tokens, which top-k needs, and on their mass, which top-p needs.
+struct __align__(16) Tally {
+  int fewest, most;
+  float lightest, heaviest;
+};
+
+template <int LANES>
+__device__ Tally warp_total(Tally mine) {
+  bool counted = threadIdx.x % 32 < LANES;
+  return {TOP_K ? __reduce_add_sync(FULL_WARP, counted ? mine.fewest : 0) : 0,
+          TOP_K ? __reduce_add_sync(FULL_WARP, counted ? mine.most : 0) : 0,
+          TOP_P ? warp_sum<LANES>(mine.lightest) : 0.f, TOP_P ? warp_sum<LANES>(mine.heaviest) : 0.f};
+}
+
+__device__ Tally block_total(Tally mine, Tally* partial) {
+  mine = warp_total<32>(mine);
+  if (threadIdx.x % 32 == 0) partial[threadIdx.x / 32] = mine;
+  __syncthreads();
+  return warp_total<WARPS>(partial[threadIdx.x % WARPS]);
+}
+
+// 1024 bins, with a total for each 32, so that every warp can search them by itself.
+struct Histogram {
+  int coarse[32], fine[1024];
+
+  __device__ void clear() {
+    if (threadIdx.x < 32) coarse[threadIdx.x] = 0;
+    for (int i = 0; i < 1024; i += THREADS) fine[i + threadIdx.x] = 0;
+  }
+
+  __device__ void add(int bin) { atomicAdd(&coarse[bin / 32], 1), atomicAdd(&fine[bin], 1); }
+
+  // The bin of the k-th largest entry, or 0 if there are fewer. k becomes the entry's rank within that bin.
+  __device__ int find(int& k) const {
+    int upper = search(coarse, k);
+    return upper * 32 + search(fine + upper * 32, k);
+  }
+
+  __device__ static int search(const int* counts, int& k) {
+    int lane = threadIdx.x % 32, own = counts[lane], from_here = own;
+    for (int step = 1; step < 32; step *= 2) {
+      int later = __shfl_down_sync(FULL_WARP, from_here, step);
+      if (lane + step < 32) from_here += later;
+    }
+    int found = last_lane(from_here >= k || lane == 0);
+    k -= __shfl_sync(FULL_WARP, from_here - own, found);
+    return found;
+  }
+};

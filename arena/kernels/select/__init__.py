@@ -1,0 +1,1 @@
+"""The columns of the k largest values of each row."""

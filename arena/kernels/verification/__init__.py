@@ -1,0 +1,1 @@
+"""Verification of the drafts of speculative decoding."""

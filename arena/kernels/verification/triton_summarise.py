@@ -1,0 +1,111 @@
+"""The first launch: one pass over the rows, which leaves a log-sum-exp for each group of tokens.
+
+Programs start step by step, so those of a late step can often see that an earlier one was rejected, and leave.
+"""
+
+import triton
+import triton.language as tl
+
+from .triton_noise import acceptance_uniform
+
+MINUS_INFINITY = tl.constexpr(float("-inf"))
+
+
+@triton.jit
+def log_sum_exp(values: tl.tensor, scale: tl.tensor, greedy: tl.tensor) -> tl.tensor:
+    """Of values * scale, along the last axis. For a greedy request, the maximum.
+
+    In float64: at a temperature of 1e-5, float32 would round it by several percent of a probability.
+    """
+    top = tl.max(values, -1)
+    shift = tl.where(top == MINUS_INFINITY, 0.0, top)
+    total = tl.sum(tl.exp((values - tl.expand_dims(shift, -1)).to(tl.float32) * scale), -1)
+    return tl.where(greedy, top.to(tl.float64), shift.to(tl.float64) * scale + tl.log(total))
+
+
+@triton.jit
+def log_probability(logits: tl.tensor, scale: tl.tensor, row_log_sum: tl.tensor) -> tl.tensor:
+    return (logits.to(tl.float32).to(tl.float64) * scale - row_log_sum).to(tl.float32)
+
+
+@triton.jit
+def summarise(
+    target: tl.tensor,
+    draft: tl.tensor,
+    tokens: tl.tensor,
+    bounds: tl.tensor,
+    positions: tl.tensor,
+    slots: tl.tensor,
+    temperatures: tl.tensor,
+    seeds: tl.tensor,
+    summaries: tl.tensor,  # [requests, STEPS, target or draft, GROUPS]
+    progress: tl.tensor,  # [requests, STEPS]: the chunks done, or -1 once the step's draft is rejected
+    target_stride: tl.int64,
+    slot_stride: tl.int64,
+    step_stride: tl.int64,
+    requests: tl.int32,
+    WIDTH: tl.constexpr,
+    STEPS: tl.constexpr,
+    GROUPS: tl.constexpr,
+    GROUP: tl.constexpr,
+    CHUNK: tl.constexpr,  # groups a program
+) -> None:
+    chunks: tl.constexpr = (WIDTH + CHUNK * GROUP - 1) // (CHUNK * GROUP)
+    chunk, request = tl.program_id(0) % chunks, (tl.program_id(0) // chunks % requests).to(tl.int64)
+    step = tl.program_id(0) // chunks // requests
+    first, end, slot = tl.load(bounds + request), tl.load(bounds + request + 1), tl.load(slots + request).to(tl.int64)
+    wanted = first + step < end
+    if progress is not None:
+        earlier = tl.arange(0, STEPS)
+        states = tl.load(progress + request * STEPS + earlier, mask=earlier < step, other=0, volatile=True)
+        wanted &= tl.min(states) >= 0
+    if not wanted:
+        return
+
+    group = chunk * CHUNK + tl.arange(0, CHUNK)
+    columns = group[:, None] * GROUP + tl.arange(0, GROUP)
+    target += (first + step).to(tl.int64) * target_stride
+    target_values = tl.load(target + columns, mask=columns < WIDTH, other=MINUS_INFINITY, eviction_policy="evict_first")
+    temperature = tl.load(temperatures + slot)
+    greedy, drafted = temperature == 0, first + step + 1 < end
+    summaries += (request * STEPS + step) * 2 * GROUPS
+    if draft is not None:
+        draft += slot * slot_stride + step.to(tl.int64) * step_stride
+        used = (columns < WIDTH) & drafted & ~greedy
+        draft_values = tl.load(draft + columns, mask=used, other=MINUS_INFINITY, eviction_policy="evict_first")
+        inverse_temperature = 1 / tl.where(greedy, 1.0, temperature)
+        tl.store(summaries + GROUPS + group, log_sum_exp(draft_values.to(tl.float32), inverse_temperature, greedy))
+    tl.store(summaries + group, log_sum_exp(target_values.to(tl.float32), 1.0, greedy))
+
+    if progress is not None:  # noqa: SIM102 - only this condition is known when compiling
+        if drafted:
+            tl.debug_barrier()
+            if tl.atomic_add(progress + request * STEPS + step, 1) == chunks - 1:
+                token = tl.load(tokens + first + step + 1)
+                log_ratio = _log_probability_of(target, 1.0, token, summaries, greedy, WIDTH, GROUPS, GROUP)
+                if draft is not None:
+                    log_q = _log_probability_of(
+                        draft, inverse_temperature, token, summaries + GROUPS, greedy, WIDTH, GROUPS, GROUP
+                    )
+                    log_ratio -= tl.where(greedy, 0.0, log_q)
+                u = acceptance_uniform(tl.load(seeds + slot), tl.load(positions + first).to(tl.int64), step)
+                # The second launch decides. The margin covers any difference in how the two round.
+                if (token < 0) | (log_ratio < tl.where(greedy, 0.0, tl.log(u) - 0.01)):
+                    tl.store(progress + request * STEPS + step, -1)
+
+
+@triton.jit
+def _log_probability_of(
+    row: tl.tensor,
+    scale: tl.tensor,
+    token: tl.tensor,
+    summaries: tl.tensor,
+    greedy: tl.tensor,
+    WIDTH: tl.constexpr,
+    GROUPS: tl.constexpr,
+    GROUP: tl.constexpr,
+) -> tl.tensor:
+    group = tl.arange(0, GROUPS)
+    sums = tl.load(summaries + group, mask=group * GROUP < WIDTH, other=MINUS_INFINITY, cache_modifier=".cg")
+    logit = tl.load(row + token, mask=(token >= 0) & (token < WIDTH), other=MINUS_INFINITY)
+    return log_probability(logit, scale, log_sum_exp(sums, 1.0, greedy))

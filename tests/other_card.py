@@ -1,0 +1,59 @@
+"""Calls the library on a stand-in for a card, and prints the form that each problem takes there.
+
+Usage: python other_card.py MAJOR MINOR SHARED_BYTES. It is a script because a stand-in changes the whole process.
+"""
+
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from workloads import inputs_of
+
+from arena import kernels
+from arena.execute.inputs import call
+from arena.execute.stand_in import StandIn
+from arena.kernels import launch
+
+WORKLOADS = {
+    "top_k_top_p_sampling": "b8-k50-p90",
+    "top_k_per_row_decode": "r1-n129280-k1024",
+    "gqa_paged_decode": "long-tail",
+    "fused_mm_sampling": "many-rows",
+    "rejection_sampling": "k7-odd-vocab",
+}
+
+
+def static_shared_bytes(cubin):
+    import triton
+
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(cubin)
+        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", file.name], text=True)
+    return int(re.search(r"SHARED:(\d+)", usage)[1])
+
+
+if __name__ == "__main__":
+    major, minor, limit = map(int, sys.argv[1:])
+    inputs = {name: inputs_of(name, workload) for name, workload in WORKLOADS.items()}
+    card = {"major": major, "minor": minor, "multi_processor_count": 108, "shared_memory_per_block_optin": limit}
+    stand_in, needs, found = StandIn(card), [], {}
+    compile_cubin, launch_kernel = launch.compile_cubin, launch.Kernel.launch
+
+    def measured_compile(*arguments):
+        needs.append(static_shared_bytes(cubin := compile_cubin(*arguments)))
+        return cubin
+
+    def measured_launch(*arguments, **options):
+        launch_kernel(*arguments, **options)
+        needs.append(options.get("shared_bytes", 0))
+
+    launch.compile_cubin, launch.Kernel.launch = measured_compile, measured_launch
+    for name, (problem, arguments) in inputs.items():
+        needs.clear(), stand_in.compiled.clear()
+        with stand_in:
+            call(problem, getattr(kernels, name), arguments)
+        found[name] = ["triton", 0] if stand_in.compiled else ["cuda", sum(needs)]
+    print(json.dumps(found))

@@ -1,0 +1,209 @@
+"""What a serving engine does with the kernels, on a card."""
+
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+
+import pytest
+import torch
+from workloads import ONE_OF_EACH, inputs_of
+
+import arena
+from arena import kernels
+from arena.execute.inputs import call
+from arena.kernels import scratch
+from arena.kernels.launch import Kernel
+from arena.kernels.operators import PACKAGES
+
+pytestmark = pytest.mark.gpu
+FORMS = pytest.mark.parametrize("kind", ["cuda", "triton"])
+LARGE = {
+    "top_k_sampling": "b1-k50",
+    "top_p_sampling": "b8-p90",
+    "top_k_per_row_decode": "r1-n129280-k1024",
+    "gqa_paged_decode": "b1-t32768",
+    "fused_mm_sampling": "b130",
+    "rejection_sampling": "r16-k3-draft",
+}
+
+
+def form(kind, name):
+    return getattr(import_module(f"arena.kernels.{PACKAGES[name]}.{kind}_form"), name)
+
+
+def repeatable(name, run, number=0):
+    """A function whose answer is the same at every call."""
+    problem, inputs = inputs_of(name, LARGE[name], "cuda", number)
+    for argument in {"top_k", "top_p"} & inputs.keys() if "sampling" in name else ():
+        inputs["probs"][:, 777] += 1  # no tie for the first place
+        inputs[argument].fill_(argument == "top_k")
+
+    def answer():
+        found = call(problem, run, inputs)
+        if name == "rejection_sampling":
+            return found[0] * (torch.arange(found[0].shape[1], device="cuda") < found[1][:, None])
+        return found.sort().values if name == "top_k_per_row_decode" else found
+
+    return answer
+
+
+def captured(work):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        return graph, work()
+
+
+def uniform_rows(rows=4):
+    return torch.full((rows, 50000), 2e-5, device="cuda"), torch.zeros(rows, dtype=torch.int32, device="cuda")
+
+
+def close(got, expected):
+    torch.testing.assert_close(got, expected, rtol=0.02, atol=4e-3)
+
+
+@FORMS
+@pytest.mark.parametrize("name", LARGE)
+def test_graphs_threads_and_side_streams_give_the_plain_answer(name, kind):
+    answers = [repeatable(name, form(kind, name), number) for number in range(3)]
+    graphs = [captured(answer) for answer in answers]  # the first capture compiles, too
+    expected = [answer() for answer in answers]
+    torch.cuda.synchronize()
+
+    def work(number):
+        found = [answers[number]() for _ in range(10)]  # all threads share the default stream
+        with torch.cuda.stream(torch.cuda.Stream()):
+            for _ in range(20):
+                graphs[number][0].replay()
+                found.append(answers[number]())
+        return [*found, graphs[number][1]]
+
+    with ThreadPoolExecutor(3) as pool:
+        found = list(pool.map(work, range(3)))
+    torch.cuda.synchronize()
+    for own, wanted in zip(found, expected, strict=True):
+        torch.testing.assert_close(own, [wanted] * len(own), rtol=0, atol=0)
+
+
+@FORMS
+def test_no_two_replays_or_threads_draw_alike(kind):
+    sample, rows = form(kind, "top_k_sampling"), uniform_rows()
+    draws = []
+    for graph, pair in [captured(lambda: (sample(*rows), sample(*rows))) for _ in range(2)]:
+        for _ in range(100):
+            graph.replay()
+            draws += [tokens.clone() for tokens in pair]
+    with ThreadPoolExecutor(8) as pool:
+        draws += pool.map(lambda _: sample(*rows), range(2000))
+    assert len(torch.stack(draws).unique(dim=0)) == len(draws)
+
+
+def test_the_scratch_of_an_ended_graph_is_used_again():
+    room, device = scratch.Scratch(torch.int32), torch.device("cuda", 0)
+    addresses = set()
+    for _ in range(30):
+        graph, (buffer, _) = captured(lambda: (room.of_stream(device, 100), torch.ones(1, device=device)))
+        graph.replay()
+        addresses.add(buffer.data_ptr())
+    assert 1 < len(addresses) < 15
+
+
+@FORMS
+def test_a_replay_follows_a_seed_on_the_device(kind):
+    problem, inputs = inputs_of("fused_mm_sampling", "hot", "cuda")
+    run, seed = form(kind, problem.name), torch.zeros((), dtype=torch.int64, device="cuda")
+    graph, tokens = captured(lambda: call(problem, run, inputs | {"seed": seed}))
+    for number in 5, 6:
+        seed.fill_(number)
+        graph.replay()
+        assert torch.equal(tokens, call(problem, run, inputs | {"seed": number}))
+
+
+@FORMS
+@pytest.mark.parametrize("workload", ["empty-ends", "b16-t23079", "b1-t32768", "kv8"])
+def test_attention_takes_the_layouts_of_an_engine(kind, workload):
+    problem, inputs = inputs_of("gqa_paged_decode", workload, "cuda")
+    q, k, v, indptr, indices, scale = inputs.values()
+    junk = indices.new_full((1 << 20,), 1 << 30)
+    layouts = [
+        {"kv_indices": torch.cat([indices, junk])},
+        {"kv_indices": torch.cat([junk[:1001], indices, junk[:7]]), "kv_indptr": indptr + 1001},
+        {"sm_scale": torch.tensor(scale, device="cuda")},
+        {"sm_scale": torch.tensor(scale)},
+        {"q": torch.cat([q, q], 1)[:, : q.shape[1]]},
+        {"q": torch.cat([q, q], 2)[..., 1:129].copy_(q)},
+        {},
+    ]
+    layouts += [dict(zip(["k_cache", "v_cache"], torch.stack([k, v], n).unbind(n), strict=True)) for n in range(5)]
+    expected = call(problem, form("torch", problem.name), inputs)
+    for changes in layouts:
+        close(call(problem, form(kind, problem.name), inputs | changes), expected)
+    torch.cuda.reset_peak_memory_stats()
+    call(problem, form(kind, problem.name), inputs | layouts[-4])
+    assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() < max(k.nbytes, 16 << 20)
+
+
+def test_attention_falls_back_for_other_head_sizes():
+    problem, inputs = inputs_of("gqa_paged_decode", device="cuda")
+    for width in 64, 80:
+        narrow = inputs | {name: inputs[name][..., :width] for name in ("q", "k_cache", "v_cache")}
+        close(call(problem, kernels.gqa_paged_decode, narrow), call(problem, form("torch", problem.name), narrow))
+
+
+def stream_on_few_multiprocessors(count):
+    from cuda.bindings import driver
+
+    _, whole = driver.cuDeviceGetDevResource(0, driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
+    _, groups, *_ = driver.cuDevSmResourceSplitByCount(1, whole, 0, count)
+    _, description = driver.cuDevResourceGenerateDesc(groups[:1], 1)
+    _, context = driver.cuGreenCtxCreate(description, 0, driver.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM)
+    status, stream = driver.cuGreenCtxStreamCreate(context, driver.CUstream_flags.CU_STREAM_NON_BLOCKING, 0)
+    assert not status
+    return torch.cuda.ExternalStream(int(stream))
+
+
+@pytest.mark.parametrize("name", LARGE)
+def test_eight_multiprocessors_are_enough(name):
+    answer = repeatable(name, getattr(kernels, name))
+    expected = answer()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(stream_on_few_multiprocessors(8)):
+        found = [answer() for _ in range(5)]
+    torch.cuda.synchronize()
+    if name == "rejection_sampling":  # another form may have served, with other noise
+        assert found[0].shape == expected.shape
+        expected = found[0]
+    close(found, [expected] * 5)
+
+
+def test_a_second_process_compiles_nothing():
+    program = (
+        "import sys, torch; from arena.kernels import compiler, top_p_sampling\n"
+        "if sys.argv[1:]: compiler._compile = None\n"
+        "top_p_sampling(torch.ones(2, 9).cuda() / 9, torch.ones(2).cuda()); assert 'triton.compiler' not in sys.modules"
+    )
+    for words in [], ["again"]:
+        subprocess.run([sys.executable, "-c", program, *words], check=True)
+
+
+def test_the_launcher_passes_every_type_and_refuses_what_does_not_fit(tmp_path):
+    parameters = "double* out, bool a, int b, unsigned c, long long d, float e, double f, const int* g"
+    body = "double all[] = {1. * a, 1. * b, 1. * c, 1. * d, e, f, 1. * !g}; out[threadIdx.y] = all[threadIdx.y];"
+    (tmp_path / "k.cu").write_text(f'#include <cuda_bf16.h>\nextern "C" __global__ void k({parameters}) {{ {body} }}')
+    declared = "float64* out, bool a, int32 b, uint32 c, int64 d, float32 e, float64 f, int32*? g"
+    kernel, out = Kernel(tmp_path / "k.cu", "k", declared), torch.zeros(7, dtype=torch.float64, device="cuda")
+    good = {"out": out, "a": True, "b": -2, "c": 3 << 30, "d": -1 << 40, "e": 5, "f": 0.1, "g": None}
+    kernel.launch(1, (1, 7), **good)
+    assert out.tolist() == [1, -2, 3 << 30, -1 << 40, 5, 0.1, 1]
+    for name, value in ("b", 1 << 31), ("c", -1), ("b", 1.0), ("e", out[0]), ("g", out), ("g", out.int().cpu()):
+        with pytest.raises((TypeError, ValueError), match=f" {name} must be"):
+            kernel.launch(1, (1, 7), **good | {name: value})
+    with pytest.raises(NotImplementedError, match="shared memory"):
+        kernel.launch(1, (1, 7), shared_bytes=1 << 20, **good)
+
+
+@pytest.mark.parametrize("language", ["triton", "cuda"])
+def test_a_starter_passes(workspace, cli, language):
+    assert cli(f"new mine --problem gqa_paged_decode --language {language}").code == 0
+    (result,) = arena.check("gqa_paged_decode", solutions=["mine"], workloads=[ONE_OF_EACH["gqa_paged_decode"]])
+    assert result.status == "passed", result.reason
