@@ -93,6 +93,7 @@ extra:
   watermark-block: {<<: *tiny, context_width: 3, watermark_key: 4294967303, use_block_verification: true, use_fp64: true}
   watermark-llm: {num_requests: 3, num_rows: 12, context_width: 4, watermark_key: 7, calls: 32}
   equal-drafts: {<<: *tiny, noise: 0}
+  equal-drafts-cold: {<<: *ragged, noise: 0, t: [1e-5, 1e-3], rows: coarse}
   larger-draft-vocab: {<<: *ragged, draft_vocab_size: 900}
   k7-odd-vocab: {num_requests: 7, num_speculative_steps: 7, vocab_size: 50257, noise: 0.2, t: [1, 0], padding: 3, calls: 64}
   k1-wide-vocab: {num_requests: 2, num_speculative_steps: 1, vocab_size: 262208, calls: 64}

@@ -40,17 +40,18 @@ if __name__ == "__main__":
     inputs = {name: inputs_of(name, workload) for name, workload in WORKLOADS.items()}
     card = {"major": major, "minor": minor, "multi_processor_count": 108, "shared_memory_per_block_optin": limit}
     stand_in, needs, found = StandIn(card), [], {}
-    compile_cubin, launch_kernel = launch.compile_cubin, launch.Kernel.launch
+    compile_cubin, handle_of = launch.compile_cubin, launch.Kernel._handle
 
     def measured_compile(*arguments):
         needs.append(static_shared_bytes(cubin := compile_cubin(*arguments)))
         return cubin
 
-    def measured_launch(*arguments, **options):
-        launch_kernel(*arguments, **options)
-        needs.append(options.get("shared_bytes", 0))
+    def measured_handle(kernel, device, definitions, shared_bytes):
+        handle = handle_of(kernel, device, definitions, shared_bytes)
+        needs.append(shared_bytes)
+        return handle
 
-    launch.compile_cubin, launch.Kernel.launch = measured_compile, measured_launch
+    launch.compile_cubin, launch.Kernel._handle = measured_compile, measured_handle
     for name, (problem, arguments) in inputs.items():
         needs.clear(), stand_in.compiled.clear()
         with stand_in:

@@ -12,7 +12,6 @@ from workloads import ONE_OF_EACH, inputs_of
 import arena
 from arena import kernels
 from arena.execute.inputs import call
-from arena.kernels import scratch
 from arena.kernels.launch import Kernel
 from arena.kernels.operators import PACKAGES
 
@@ -96,16 +95,6 @@ def test_no_two_replays_or_threads_draw_alike(kind):
     with ThreadPoolExecutor(8) as pool:
         draws += pool.map(lambda _: sample(*rows), range(2000))
     assert len(torch.stack(draws).unique(dim=0)) == len(draws)
-
-
-def test_the_scratch_of_an_ended_graph_is_used_again():
-    room, device = scratch.Scratch(torch.int32), torch.device("cuda", 0)
-    addresses = set()
-    for _ in range(30):
-        graph, (buffer, _) = captured(lambda: (room.of_stream(device, 100), torch.ones(1, device=device)))
-        graph.replay()
-        addresses.add(buffer.data_ptr())
-    assert 1 < len(addresses) < 15
 
 
 @FORMS

@@ -46,6 +46,6 @@ def _only(text: str, function: str) -> str:
     lines = text.split("\n")
     for name, node in reversed(defined.items()):
         if name not in needed:
-            first = min(part.lineno for part in [node, *node.decorator_list])
+            first = min([node.lineno, *(decorator.lineno for decorator in node.decorator_list)])
             del lines[first - 3 : node.end_lineno]  # with the two blank lines before it
     return "\n".join(lines).replace(f"def {function}(", "def run(")

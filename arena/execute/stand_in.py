@@ -21,7 +21,7 @@ _CARD = torch.device("cuda", 0)
 _CLAIMS: dict[Any, Any] = {
     Tensor.is_cuda.__get__: True,  # type: ignore[attr-defined]
     Tensor.is_cpu.__get__: False,  # type: ignore[attr-defined]
-    Tensor.device.__get__: _CARD,  # type: ignore[attr-defined]
+    Tensor.device.__get__: _CARD,
     Tensor.get_device: 0,
 }
 _UNKNOWN_MACRO = re.compile(r'identifier "[A-Z][A-Z0-9_]*" is undefined')

@@ -133,7 +133,7 @@ class Worker:
         return Failed("error", code, clip(summary), {}, trace)
 
     def _owns(self, filename: str) -> bool:
-        return any(map(Path(filename).is_relative_to, (self.folder, LIBRARY)))
+        return Path(filename).is_relative_to(self.folder) or Path(filename).is_relative_to(LIBRARY)
 
     def _declined(self, error: BaseException) -> bool:
         """True for the solution's own `raise NotImplementedError`, or the interpreter's; torch's is a failure."""

@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import _len_torch_dispatch_stack
+from torch.compiler import is_dynamo_compiling
 
 from .operators import FORMS
 from .require import signed
@@ -110,7 +112,7 @@ def rejection_sampling(
 
 
 def _traced(first: Any) -> bool:
-    if torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack():
+    if is_dynamo_compiling() or _len_torch_dispatch_stack():
         return True
     plain = type(first) is Tensor or type(first) is torch.nn.Parameter
     return first.is_meta if plain else isinstance(first, Tensor)

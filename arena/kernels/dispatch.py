@@ -17,17 +17,17 @@ def best_form(package: str, problem: str) -> Callable[..., Any]:
     def form(language: str) -> Callable[..., Any]:
         return getattr(import_module(f".{package}.{language}_form", __package__), problem)
 
-    def call(first: Any, *rest: Any) -> Any:
-        if isinstance(first, Tensor) and first.is_cuda:
+    def call(*arguments: Any) -> Any:
+        if isinstance(first := arguments[0], Tensor) and first.is_cuda:
             for language in _languages(first.get_device()):
                 try:
-                    return form(language)(first, *rest)
+                    return form(language)(*arguments)
                 except Exception as error:
                     # Triton's error goes by its name, so that the CUDA forms need not import Triton.
                     if not isinstance(error, NotImplementedError) and type(error).__name__ != "OutOfResources":
                         raise
         with torch.no_grad():
-            return form("torch")(first, *rest)
+            return form("torch")(*arguments)
 
     return call
 

@@ -8,7 +8,6 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
 _TOO_LARGE = {701, 912}  # CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES and CUDA_ERROR_INVALID_CLUSTER_SIZE
 
@@ -28,10 +27,11 @@ def card(device: int) -> Card:
     return Card(device, (found.major, found.minor), found.multi_processor_count, found.shared_memory_per_block_optin)
 
 
-def card_of(name: str, tensor: Tensor) -> Card:
-    if not tensor.is_cuda:
-        raise ValueError(f"{name} must be on a CUDA device, not {tensor.device}")
-    return card(tensor.get_device())
+def card_of(name: str, device: torch.device) -> Card:
+    """For the device of the argument `name`."""
+    if device.type != "cuda":
+        raise ValueError(f"{name} must be on a CUDA device, not {device}")
+    return card(device.index)
 
 
 def current_stream(device: int) -> int:

@@ -3,7 +3,7 @@
 import ctypes
 import struct
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 from types import MappingProxyType
@@ -17,10 +17,12 @@ from .driver import bind_context, call, card, current_stream, error_of, handle_f
 from .scratch import Buffer
 from .signature import Parameter, parse, proof
 
-__all__ = ["CompileError", "Kernel", "tensor_map"]
+__all__ = ["CompileError", "Kernel", "Launch", "tensor_map"]
 
 Extent = int | Sequence[int]
+Launch = Callable[..., None]
 
+_NO_DEFINES: Mapping[str, int] = MappingProxyType({})
 _LAUNCH_CONFIG = "=7I4xQ16x"  # CUlaunchConfig: grid, block, shared bytes, stream, and no attributes
 _STATIC_SHARED_BYTES, _MAX_DYNAMIC_SHARED_BYTES, _ALLOW_LARGE_CLUSTERS = 1, 8, 14
 
@@ -39,6 +41,7 @@ class Kernel:
         self._file, self._name, self._parameters = Path(file).resolve(), name, parse(parameters)
         self._layout = struct.Struct(_LAUNCH_CONFIG + "".join(parameter.format for parameter in self._parameters))
         self._variants: dict[tuple[Any, ...], _Variant] = {}
+        self._positions: dict[tuple[type, ...], tuple[list[int], list[int]]] = {}
         self._of_thread = threading.local()
 
     def launch(
@@ -48,34 +51,41 @@ class Kernel:
         /,
         *arguments: Any,
         shared_bytes: int = 0,
-        defines: Mapping[str, int] = MappingProxyType({}),
+        defines: Mapping[str, int] = _NO_DEFINES,
         **named: Any,
     ) -> None:
         """Checks every argument, compiles for these defines if that has not happened yet, and launches."""
-        if named or len(arguments) != len(self._parameters):
-            arguments = self._in_order(arguments, named)
-        values, device = self._checked(arguments)
-        grid = (blocks, 1, 1) if isinstance(blocks, int) else (*blocks, 1, 1)[:3]
-        block = (threads, 1, 1) if isinstance(threads, int) else (*threads, 1, 1)[:3]
-        if 0 in grid:
-            return
-        key = device, *defines.items()
-        handle, most_shared_bytes = self._variants.get(key) or self._load(key)
-        if shared_bytes > most_shared_bytes:
-            excess = shared_bytes - most_shared_bytes
-            raise NotImplementedError(f"{self._name} needs {excess} bytes more shared memory than this card has")
-        memory, addresses = getattr(self._of_thread, "launch", None) or self._prepare_thread()
-        try:
-            self._layout.pack_into(memory, 0, *grid, *block, shared_bytes, current_stream(device), *values)
-        except (struct.error, OverflowError):
-            raise self._out_of_range(values, f"{blocks} blocks of {threads} threads") from None
-        if device == torch._C._cuda_getDevice():
-            status = libcuda().cuLaunchKernelEx(memory, handle, addresses, None)
-        else:
-            with torch.cuda.device(device):
-                status = libcuda().cuLaunchKernelEx(memory, handle, addresses, None)
-        if status:
-            raise error_of(status, f"launching {self._name} as {blocks} blocks of {threads} threads")
+        self.bind(blocks, threads, shared_bytes=shared_bytes, defines=defines)(*arguments, **named)
+
+    def bind(
+        self, blocks: Extent, threads: Extent, *, shared_bytes: int = 0, defines: Mapping[str, int] = _NO_DEFINES
+    ) -> Launch:
+        """`launch` with all but the kernel's arguments settled. Keep it, and a call costs the host less."""
+        shape = *_in_three_dimensions(blocks), *_in_three_dimensions(threads), shared_bytes
+        described, empty = (blocks, threads), 0 in shape[:3]
+        definitions, handles = tuple(defines.items()), dict[int, ctypes.c_void_p]()
+
+        def launch(*arguments: Any, **named: Any) -> None:
+            if named or len(arguments) != len(self._parameters):
+                arguments = self._in_order(arguments, named)
+            values, device = self._checked(arguments)
+            if empty:
+                return
+            handle = handles.get(device) or handles.setdefault(device, self._handle(device, definitions, shared_bytes))
+            memory, addresses, enqueue = getattr(self._of_thread, "launch", None) or self._prepare_thread()
+            try:
+                self._layout.pack_into(memory, 0, *shape, current_stream(device), *values)
+            except (struct.error, OverflowError):
+                raise self._out_of_range(values, described) from None
+            if device == torch._C._cuda_getDevice():
+                status = enqueue(memory, handle, addresses, None)
+            else:
+                with torch.cuda.device(device):
+                    status = enqueue(memory, handle, addresses, None)
+            if status:
+                raise error_of(status, f"launching {self._name} as {blocks} blocks of {threads} threads")
+
+        return launch
 
     def _in_order(self, arguments: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         rest = [parameter.name for parameter in self._parameters[len(arguments) :]]
@@ -86,44 +96,60 @@ class Kernel:
 
     def _checked(self, arguments: tuple[Any, ...]) -> tuple[list[Any], int]:
         """What the kernel receives, and the device that all its tensors are on."""
-        values, device = [], None
-        for parameter, argument in zip(self._parameters, arguments, strict=True):
-            if isinstance(argument, parameter.types):
-                values.append(argument)
-            elif parameter.dtypes and isinstance(argument, (Tensor, Buffer)):
-                device = argument.get_device() if device is None else device
-                if argument.dtype not in parameter.dtypes or not argument.is_cuda or argument.get_device() != device:
-                    where = f"cuda:{device}" if device >= 0 else "a CUDA device"
-                    raise ValueError(self._refusal(parameter, f"on {where}, not {argument.dtype} on {argument.device}"))
-                values.append(argument.data_ptr())
-            elif argument is None and parameter.optional:
-                values.append(0)
-            else:
+        types = tuple(map(type, arguments))
+        tensors, absent = self._positions.get(types) or self._positions.setdefault(types, self._sorted(arguments))
+        values = list(arguments)
+        device = values[tensors[0]].get_device() if tensors else torch.cuda.current_device()
+        for position in tensors:
+            tensor, parameter = values[position], self._parameters[position]
+            if tensor.dtype not in parameter.dtypes or tensor.get_device() != device or device < 0:
+                where = f"cuda:{device}" if device >= 0 else "a CUDA device"
+                raise ValueError(self._refusal(parameter, f"on {where}, not {tensor.dtype} on {tensor.device}"))
+            values[position] = tensor.data_ptr()
+        for position in absent:
+            values[position] = 0
+        return values, device
+
+    def _sorted(self, arguments: tuple[Any, ...]) -> tuple[list[int], list[int]]:
+        """The positions of the tensors, and of the optional ones that are absent. Both follow from the types alone."""
+        tensors, absent = [], []
+        for position, (parameter, argument) in enumerate(zip(self._parameters, arguments, strict=True)):
+            if parameter.dtypes and isinstance(argument, (Tensor, Buffer)):
+                tensors.append(position)
+            elif parameter.optional and argument is None:
+                absent.append(position)
+            elif not isinstance(argument, parameter.types):
                 raise TypeError(self._refusal(parameter, f"but is of type {type(argument).__name__}"))
-        return values, torch.cuda.current_device() if device is None else device
+        return tensors, absent
 
     def _refusal(self, parameter: Parameter, detail: str) -> str:
         return f"{self._name}: {parameter.name} must be {parameter.declared} {detail}"
 
-    def _out_of_range(self, values: list[Any], shape: str) -> ValueError:
+    def _out_of_range(self, values: list[Any], shape: tuple[Extent, Extent]) -> ValueError:
         for parameter, value in zip(self._parameters, values, strict=True):
             try:
                 struct.pack("=" + parameter.format, value)
             except (struct.error, OverflowError):
                 return ValueError(self._refusal(parameter, f"and so cannot hold {value}"))
-        return ValueError(f"{self._name} cannot be launched as {shape}")
+        return ValueError(f"{self._name} cannot be launched as {shape[0]} blocks of {shape[1]} threads")
 
-    def _prepare_thread(self) -> tuple[Any, Any]:
-        """Memory for a launch's configuration and values, and the address of each value in it."""
+    def _prepare_thread(self) -> tuple[Any, Any, Any]:
+        """Memory for a launch's configuration and values, the address of each value in it, and the driver's call."""
         bind_context()
         memory = (ctypes.c_uint64 * (self._layout.size // 8))()
         sizes = [struct.calcsize("=" + parameter.format) for parameter in self._parameters]
         starts = list(accumulate(sizes, initial=ctypes.addressof(memory) + struct.calcsize(_LAUNCH_CONFIG)))
-        self._of_thread.launch = memory, (ctypes.c_void_p * len(starts))(*starts)
+        self._of_thread.launch = memory, (ctypes.c_void_p * len(starts))(*starts), libcuda().cuLaunchKernelEx
         return self._of_thread.launch
 
-    def _load(self, key: tuple[Any, ...]) -> _Variant:
-        device, defines = key[0], dict(key[1:])
+    def _handle(self, device: int, definitions: tuple[tuple[str, int], ...], shared_bytes: int) -> ctypes.c_void_p:
+        key = device, definitions
+        variant = self._variants.get(key) or self._variants.setdefault(key, self._load(device, dict(definitions)))
+        if (excess := shared_bytes - variant.most_shared_bytes) > 0:
+            raise NotImplementedError(f"{self._name} needs {excess} bytes more shared memory than this card has")
+        return variant.handle
+
+    def _load(self, device: int, defines: dict[str, int]) -> _Variant:
         for name, value in defines.items():
             if not isinstance(value, int):
                 raise TypeError(f"{self._name}: the define {name} must be an integer, not {value!r}")
@@ -140,7 +166,11 @@ class Kernel:
         call("cuKernelSetAttribute", _MAX_DYNAMIC_SHARED_BYTES, most_shared_bytes, handle, device)
         if target.capability >= (9, 0):
             call("cuKernelSetAttribute", _ALLOW_LARGE_CLUSTERS, 1, handle, device)
-        return self._variants.setdefault(key, _Variant(handle, most_shared_bytes))
+        return _Variant(handle, most_shared_bytes)
+
+
+def _in_three_dimensions(extent: Extent) -> tuple[int, ...]:
+    return (extent, 1, 1) if isinstance(extent, int) else (*extent, 1, 1)[:3]
 
 
 def tensor_map(matrix: Tensor, box_rows: int) -> bytes:

@@ -1,6 +1,7 @@
 """Refuses arguments that a kernel would misread. The messages name the argument and say what was expected."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from functools import lru_cache
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,21 +16,23 @@ def require_tensor(
     name: str,
     value: Any,
     dtypes: Collection[torch.dtype],
-    shape: Sequence[int | None],
+    shape: tuple[int | None, ...],
     device: torch.device | None = None,
-) -> None:
-    """A size of None, or a device of None, may be any."""
+) -> torch.Size:
+    """A size of None, or a device of None, may be any. Returns the sizes."""
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
     sizes = value.shape
-    fits = len(sizes) == len(shape) and value.dtype in dtypes and (device is None or value.device == device)
-    if fits and sizes != shape:
-        for size, wanted in zip(sizes, shape, strict=True):
-            fits &= wanted is None or size == wanted
-    if not fits:
+    if not (value.dtype in dtypes and _fits(sizes, shape) and (device is None or value.device == device)):
         wanted_shape = ", ".join("any" if size is None else str(size) for size in shape)
         wanted_form = f"{' or '.join(map(str, dtypes))}[{wanted_shape}]" + (f" on {device}" if device else "")
         raise ValueError(f"{name} must be {wanted_form}, not {value.dtype}{list(sizes)} on {value.device}")
+    return sizes
+
+
+@lru_cache(4096)
+def _fits(sizes: tuple[int, ...], shape: tuple[int | None, ...]) -> bool:
+    return len(sizes) == len(shape) and all(wanted in (None, size) for size, wanted in zip(sizes, shape, strict=True))
 
 
 def require_integer(name: str, value: Any, least: int) -> int:
@@ -50,7 +53,8 @@ def host_or_device(name: str, value: Any, dtype: torch.dtype, device: torch.devi
         return (value.item(), None) if value.is_cpu else (None, value.to(dtype))
     if not isinstance(value, (int, Integral) if whole else (float, Real)):
         raise TypeError(f"{name} must be {'an integer' if whole else 'a number'}, not {type(value).__name__}")
-    return int(value) if whole else float(value), None
+    number: Any = value
+    return int(number) if whole else float(number), None
 
 
 def signed(word: int) -> int:

@@ -10,10 +10,9 @@ def checked_scale(
     q: Tensor, k_cache: Tensor, v_cache: Tensor, kv_indptr: Tensor, kv_indices: Tensor, sm_scale: float | Tensor
 ) -> tuple[float, Tensor | None]:
     """Checks all of them. Returns the scale as a number, and a tensor to multiply it by if there is one."""
-    require_tensor("q", q, [torch.bfloat16], (None, None, None))
-    (batch_size, heads, head_dim), device = q.shape, q.device
-    require_tensor("k_cache", k_cache, [torch.bfloat16], (None, 1, None, head_dim), device)
-    cache_shape = k_cache.shape
+    batch_size, heads, head_dim = require_tensor("q", q, [torch.bfloat16], (None, None, None))
+    device = q.device
+    cache_shape = require_tensor("k_cache", k_cache, [torch.bfloat16], (None, 1, None, head_dim), device)
     require_tensor("v_cache", v_cache, [torch.bfloat16], cache_shape, device)
     require_tensor("kv_indptr", kv_indptr, [torch.int32], (batch_size + 1,), device)
     require_tensor("kv_indices", kv_indices, [torch.int32], (None,), device)

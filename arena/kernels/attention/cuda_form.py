@@ -1,14 +1,14 @@
 """Paged decode attention in one CUDA launch, with no planning step. kernel.cu explains the method."""
 
 import math
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from ..driver import Card, card_of
-from ..launch import Kernel
+from ..driver import card_of
+from ..launch import Kernel, Launch
 from ..scratch import Scratch
 from .arguments import checked_scale
 
@@ -35,33 +35,30 @@ def gqa_paged_decode(
     q: Tensor, k_cache: Tensor, v_cache: Tensor, kv_indptr: Tensor, kv_indices: Tensor, sm_scale: float | Tensor
 ) -> tuple[Tensor, Tensor]:
     scale, device_scale = checked_scale(q, k_cache, v_cache, kv_indptr, kv_indices, sm_scale)
-    card, device, (batch_size, heads, head_dim) = card_of("q", q), q.device, q.shape
+    (batch_size, heads, head_dim), device, num_indices = q.shape, q.device, kv_indices.numel()
+    launch, scratch_words = _plan(device, batch_size, heads, k_cache.shape[2], num_indices // SHORTEST_SPLIT)
     if head_dim != HEAD_DIM:
         raise NotImplementedError(f"needs heads of {HEAD_DIM} dimensions")
-    output = torch.empty(batch_size, heads, head_dim, dtype=torch.bfloat16, device=device)
+    output = torch.empty_like(q, memory_format=torch.contiguous_format)
     lse = torch.empty(batch_size, heads, dtype=torch.float32, device=device)
     if batch_size * heads == 0:
         return output, lse
-    units, defines = _plan(card, heads, k_cache.shape[2])
-    most_splits, num_indices = defines["MOST_SPLITS"], kv_indices.numel()
-    blocks = (min(most_splits, num_indices // SHORTEST_SPLIT) + batch_size) * units
     vectors = *_with_strides(q), *_with_strides(k_cache), *_with_strides(v_cache)
     pages = kv_indptr.contiguous(), kv_indices.contiguous(), batch_size, num_indices
-    scratch = _scratch.of_stream(device, 2 * most_splits * units * MAILBOX_WORDS)
-    KERNEL.launch(
-        blocks, THREADS, *vectors, *pages, scale * LOG2_E, device_scale, output, lse, scratch, defines=defines
-    )
+    launch(*vectors, *pages, scale * LOG2_E, device_scale, output, lse, _scratch.of_stream(q, scratch_words))
     return output, lse
 
 
-@cache
-def _plan(card: Card, heads: int, kv_heads: int) -> tuple[int, dict[str, int]]:
-    """The number of blocks for each piece of a sequence, and the defines."""
-    group = heads // kv_heads
-    units = kv_heads * math.ceil(group / HEADS)
+@lru_cache(4096)
+def _plan(device: torch.device, batch_size: int, heads: int, kv_heads: int, shortest_splits: int) -> tuple[Launch, int]:
+    """The launch, and the scratch that it needs."""
+    card, group = card_of("q", device), max(heads // kv_heads, 1)
+    units = kv_heads * math.ceil(group / HEADS)  # blocks for each piece of a sequence
     most_splits = min(max(int(SPLITS_A_MULTIPROCESSOR * card.multiprocessors) // units, 1), THREADS - 1)
     splits = {"MOST_SPLITS": most_splits, "SHORTEST_SPLIT": SHORTEST_SPLIT}
-    return units, {"THREADS": THREADS, "KV_HEADS": kv_heads, "GROUP": group, **splits}
+    blocks = (min(most_splits, shortest_splits) + batch_size) * units
+    launch = KERNEL.bind(blocks, THREADS, defines={"THREADS": THREADS, "KV_HEADS": kv_heads, "GROUP": group, **splits})
+    return launch, 2 * most_splits * units * MAILBOX_WORDS
 
 
 def _with_strides(vectors: Tensor) -> tuple[Tensor, int, int]:

@@ -35,7 +35,7 @@ def fused_mm_sampling(
     return_logits: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     seed, device_seed = checked_seed(weights, hidden_states, num_samples, temperature, seed)
-    card = card_of("weights", weights)
+    card = card_of("weights", weights.device)
     if card.capability != (9, 0):
         raise NotImplementedError("needs a Hopper card")
     weights, hidden_states = aligned(weights), aligned(hidden_states)

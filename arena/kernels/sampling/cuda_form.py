@@ -1,12 +1,13 @@
 """Top-k and top-p sampling in one CUDA launch. kernel.cu explains the method."""
 
+from functools import lru_cache
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from ..driver import Card, card_of
-from ..launch import Kernel
+from ..launch import Kernel, Launch
 from .arguments import checked
 from .random_state import random_state
 
@@ -34,29 +35,26 @@ def top_k_top_p_sampling(probs: Tensor, top_k: Tensor, top_p: Tensor) -> Tensor:
 
 def sample(probs: Tensor, top_k: Tensor | None, top_p: Tensor | None) -> Tensor:
     probs, top_k, top_p = checked(probs, top_k, top_p)
-    card, device = card_of("probs", probs), probs.device
-    (batch_size, vocab_size), row_stride = probs.shape, probs.stride(0)
-    samples = torch.empty(batch_size, dtype=torch.int64, device=device)
-    if batch_size == 0:
-        return samples
-    cluster = _cluster_size(card, batch_size, vocab_size, by_mass=top_p is not None)
-    defines = {
-        "TOP_K": top_k is not None,
-        "TOP_P": top_p is not None,
-        "THREADS": THREADS,
-        "CLUSTER": cluster,
-        "LINES": -(-vocab_size // (32 * GROUPS)),
-        "ALIGNED": probs.data_ptr() % 16 == row_stride % 4 == vocab_size % 4 == 0,
-    }
-    arguments = probs, row_stride, vocab_size, top_k, top_p, samples, *random_state(device, batch_size)
-    KERNEL.launch(batch_size * cluster, THREADS, *arguments, defines=defines)
+    (batch_size, vocab_size), (row_stride, _) = probs.shape, probs.stride()
+    aligned = not (probs.data_ptr() % 16 or (row_stride | vocab_size) % 4)
+    launch = _plan(probs.device, batch_size, vocab_size, top_k is not None, top_p is not None, aligned)
+    samples = torch.empty_like(top_p if top_k is None else top_k, dtype=torch.int64)  # type: ignore[arg-type]
+    launch(probs, row_stride, vocab_size, top_k, top_p, samples, *random_state(probs))
     return samples
+
+
+@lru_cache(4096)
+def _plan(device: torch.device, batch_size: int, vocab_size: int, top_k: bool, top_p: bool, aligned: bool) -> Launch:
+    card = card_of("probs", device)
+    cluster, lines = _cluster_size(card, batch_size, vocab_size, by_mass=top_p), -(-vocab_size // (32 * GROUPS))
+    shape = {"THREADS": THREADS, "CLUSTER": cluster, "LINES": lines, "ALIGNED": aligned}
+    return KERNEL.bind(batch_size * cluster, THREADS, defines={"TOP_K": top_k, "TOP_P": top_p, **shape})
 
 
 def _cluster_size(card: Card, batch_size: int, vocab_size: int, by_mass: bool) -> int:
     if card.capability < (9, 0) or vocab_size <= 8192:
         return 1
-    spare = card.multiprocessors // batch_size
+    spare = card.multiprocessors // max(batch_size, 1)
     if spare >= 32 and card.capability == (9, 0):  # 16 take most of a GPC, and not every GPC has room for them
         return 16
     # Top-p takes long to finish a row, and many small blocks let other rows stream meanwhile.

@@ -13,17 +13,17 @@ _lock = threading.Lock()
 _replays = Scratch(torch.int64)
 
 
-def random_state(device: torch.device, rows: int) -> tuple[int, int, Buffer | Tensor | None]:
+def random_state(probs: Tensor) -> tuple[int, int, Buffer | Tensor | None]:
     """A key and an offset. A CUDA graph repeats both, so it also gets a count of its replays for each row."""
-    if device.type != "cuda":
+    if (device := probs.get_device()) < 0:
         return _random_key(), 0, None
-    if capture_of(current_stream(device.index))[0]:
-        return _random_key(), 0, _replays.of_stream(device, rows)
-    generator = torch.cuda.default_generators[device.index]
+    if (stream := current_stream(device)) and capture_of(device, stream):
+        return _random_key(), 0, _replays.of_stream(probs, len(probs))
+    generator = torch.cuda.default_generators[device]
     with _lock:
         offset = generator.get_offset()
         generator.set_offset(offset + 4)
-    return (generator.initial_seed() ^ _OWN_STREAM) % (1 << 63), offset, None
+    return (generator.initial_seed() ^ _OWN_STREAM) & (1 << 63) - 1, offset, None
 
 
 def _random_key() -> int:

@@ -38,6 +38,6 @@ def sample(probs: Tensor, top_k: Tensor | None, top_p: Tensor | None) -> Tensor:
 
     with torch.cuda.device_of(probs):
         summarise[(batch_size * groups // tile(4096),)](*rows, scratch, groups, group, tile(4096))
-        state = random_state(probs.device, batch_size)
+        state = random_state(probs)
         draw[(batch_size,)](*rows, top_k, top_p, scratch, samples, *state, groups, group, tile(8192), num_warps=4)
     return samples

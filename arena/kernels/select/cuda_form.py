@@ -21,7 +21,7 @@ KERNEL = Kernel(
 
 def top_k_per_row_decode(logits: Tensor, seq_lens: Tensor, next_n: int, top_k: int) -> Tensor:
     check(logits, seq_lens, next_n, top_k)
-    card = card_of("logits", logits)
+    card = card_of("logits", logits.device)
     (rows, columns), (row_stride, column_stride) = logits.shape, logits.stride()
     indices = seq_lens.new_empty(rows, top_k)
     if indices.numel() == 0:

@@ -48,7 +48,7 @@ def rejection_sampling(
     watermark_key: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     width = checked_width(locals())
-    card, steps = card_of("target_logits", target_logits), int(num_speculative_steps) + 1
+    card, steps = card_of("target_logits", target_logits.device), int(num_speculative_steps) + 1
     requests, device = len(idx_mapping), target_logits.device
     sampled = torch.empty(requests, steps, dtype=torch.int64, device=device)
     num_sampled = torch.empty(requests, dtype=torch.int32, device=device)

@@ -46,7 +46,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) CLUSTER_DI
   float target_logit = lane < count ? target_row(lane).at(drafted) : 0.f;
   float draft_logit = DRAFT != ABSENT && lane < count ? draft_row(lane).at(drafted) : 0.f;
 
-  Summary whole = {};
+  Summary whole = {};  // of the latest step. The block rule may go back, so there each lane keeps its own step's.
   float rho = 1.f;
   int read = step, token = FAILED;
 #pragma unroll 1
@@ -55,6 +55,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) CLUSTER_DI
     for (int wanted = max(min(step + AHEAD, count), by_block ? count - 1 : 0); read <= wanted; ++read)
       summarise(read, target_row(read), draft_row(read), read < count && !greedy, greedy, draft_scale);
     inboxes[step].wait();
+    if (!BLOCK_RULE) whole = {};
     if (greedy) {
       token = best_token(step);
       if (rates || token != __shfl_sync(FULL_WARP, drafted, step)) break;
@@ -62,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) CLUSTER_DI
     }
     Summary found = {whole_row(step, OF_TARGET, LOG2_E)};
     if (DRAFT != ABSENT && step < count) found.of[OF_DRAFT] = whole_row(step, OF_DRAFT, draft_scale);
-    if (lane == step) whole = found;
+    if (!BLOCK_RULE || lane == step) whole = found;
     if (rates || step == count) break;
     float log_ratio = found.of[OF_TARGET].log2_probability(target_logit, LOG2_E);
     if (DRAFT != ABSENT) log_ratio -= found.of[OF_DRAFT].log2_probability(draft_logit, draft_scale);

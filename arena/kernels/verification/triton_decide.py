@@ -5,7 +5,7 @@ import triton.language as tl
 
 from .triton_draw import FAILED, UNDECIDED, by_full_pass, by_proposals
 from .triton_noise import acceptance_uniform, watermark_state
-from .triton_summarise import MINUS_INFINITY, log_probability, log_sum_exp
+from .triton_summarise import MINUS_INFINITY, load_groups, log_probability, whole_row
 
 ROUNDS = tl.constexpr(64)  # of proposals, before a full pass is the cheaper way
 
@@ -53,8 +53,8 @@ def decide(
     slot = tl.load(slots + request).to(tl.int64)
     # Steps after a rejection may hold no summaries. Whatever comes of them is never used.
     summaries += request * STEPS * 2 * GROUPS
-    all_sums = summaries + step[:, None] * 2 * GROUPS + group
-    group_sums = tl.load(all_sums, mask=group * GROUP < WIDTH, other=MINUS_INFINITY)
+    all_summaries = summaries + step[:, None] * 2 * GROUPS + group
+    target_groups = load_groups(all_summaries, group * GROUP < WIDTH)
     drafts = tl.load(tokens + first + step + 1, mask=first + step + 1 < end, other=-1).to(tl.int32)
     temperature, seed, position = (
         tl.load(temperatures + slot),
@@ -68,14 +68,13 @@ def decide(
 
     target += first * target_stride
     readable = (drafts >= 0) & (drafts < WIDTH)
-    target_sums = log_sum_exp(group_sums, 1.0, greedy)
+    target_sums = whole_row(target_groups, 1.0)
     logits = tl.load(target + step.to(tl.int64) * target_stride + drafts, mask=readable, other=MINUS_INFINITY)
     log_ratios = log_probability(logits, 1.0, target_sums)
     draft_sums = target_sums
     if draft is not None:
         draft += slot * slot_stride
-        draft_group_sums = tl.load(all_sums + GROUPS, mask=group * GROUP < WIDTH, other=MINUS_INFINITY)
-        draft_sums = log_sum_exp(draft_group_sums, 1.0, greedy)
+        draft_sums = whole_row(load_groups(all_summaries + GROUPS, group * GROUP < WIDTH), inverse_temperature)
         logits = tl.load(draft + step.to(tl.int64) * step_stride + drafts, mask=readable, other=0.0)
         log_ratios -= log_probability(logits, inverse_temperature, draft_sums)
     count = tl.min(tl.where(drafts < 0, step, STEPS))
@@ -84,13 +83,13 @@ def decide(
 
     best = step * 0
     if greedy:
-        start = tl.min(tl.where(group_sums == target_sums[:, None], group, GROUPS), 1) * GROUP
+        start = tl.min(tl.where(target_groups[0] == target_sums[0][:, None], group, GROUPS), 1) * GROUP
         columns = start[:, None] + tl.arange(0, GROUP)
         present = (columns < WIDTH) & (step <= count)[:, None]
         values = tl.load(
             target + step[:, None].to(tl.int64) * target_stride + columns, mask=present, other=MINUS_INFINITY
         )
-        best = tl.min(tl.where(present & (values.to(tl.float32) == target_sums[:, None]), columns, WIDTH - 1), 1)
+        best = tl.min(tl.where(present & (values.to(tl.float32) == target_sums[0][:, None]), columns, WIDTH - 1), 1)
         accepts = drafts == best
     if rates is not None:
         accepts = u < tl.load(rates + step, mask=step < MOST_DRAFTS, other=0.0)
@@ -113,14 +112,9 @@ def decide(
             if draft is not None:
                 draft_row = draft + accepted.to(tl.int64) * step_stride
             target_row, drafted = target + accepted.to(tl.int64) * target_stride, _at(drafts, accepted)
-            rows = (
-                target_row,
-                _at(target_sums, accepted),
-                draft_row,
-                _at(draft_sums, accepted),
-                inverse_temperature,
-                drafted,
-            )
+            target_sum = _at(target_sums[0], accepted), _at(target_sums[1], accepted)
+            draft_sum = _at(draft_sums[0], accepted), _at(draft_sums[1], accepted)
+            rows = target_row, target_sum, draft_row, draft_sum, inverse_temperature, drafted
             key, rho = (seed, position, accepted), _at(rhos, accepted)
             marked, mark = tl.full((), 0, tl.int1), watermark_state(tokens, 0, context_length * 0, watermark_key)
             if contexts is not None:
@@ -129,10 +123,10 @@ def decide(
                     marked &= tl.load(skips + first + accepted) == 0
                 context = contexts + (first + accepted) * context_strides[0]
                 mark = watermark_state(context, context_strides[1], context_length, watermark_key)
-            sums = tl.load(summaries + accepted * 2 * GROUPS + group, mask=group * GROUP < WIDTH, other=MINUS_INFINITY)
+            groups = load_groups(summaries + accepted * 2 * GROUPS + group, group * GROUP < WIDTH)
             token = tl.full((), UNDECIDED, tl.int32)
             if not FP64:
-                token = by_proposals(rows, sums, rho, key, tl.where(marked, 0, ROUNDS), WIDTH, GROUP, PROPOSALS)
+                token = by_proposals(rows, groups, rho, key, tl.where(marked, 0, ROUNDS), WIDTH, GROUP, PROPOSALS)
             if token == UNDECIDED:
                 token = by_full_pass(rows, rho, key, marked, mark, WIDTH)
     emitted = tl.where(step == accepted, token, drafts)

@@ -39,7 +39,7 @@ def _probabilities(rows: tl.tuple, tokens: tl.tensor, WIDTH: tl.constexpr) -> tl
 @triton.jit
 def by_proposals(
     rows: tl.tuple,
-    group_sums: tl.tensor,
+    groups: tl.tuple,
     rho: tl.tensor,
     key: tl.tuple,
     rounds: tl.int32,
@@ -49,7 +49,7 @@ def by_proposals(
 ) -> tl.tensor:
     """A token, FAILED, or UNDECIDED after all `rounds`. Each proposal rereads one group."""
     proposal = tl.arange(0, PROPOSALS)
-    group_masses = tl.exp((group_sums - rows[1]).to(tl.float32))[None, :]
+    group_masses = (groups[1] * tl.exp(groups[0] - rows[1][0]))[None, :]
     outcome, number = tl.full((), UNDECIDED, tl.int32), 0
     while (outcome == UNDECIDED) & (number < rounds):
         a, b, c, _ = random_words(key[0], key[1], PROPOSE, key[2], number * PROPOSALS + proposal)

@@ -1,4 +1,4 @@
-"""The first launch: one pass over the rows, which leaves a log-sum-exp for each group of tokens.
+"""The first launch: one pass over the rows, which leaves a softmax's denominator for each group of tokens.
 
 Programs start step by step, so those of a late step can often see that an earlier one was rejected, and leave.
 """
@@ -12,20 +12,40 @@ MINUS_INFINITY = tl.constexpr(float("-inf"))
 
 
 @triton.jit
-def log_sum_exp(values: tl.tensor, scale: tl.tensor, greedy: tl.tensor) -> tl.tensor:
-    """Of values * scale, along the last axis. For a greedy request, the maximum.
+def denominator(logits: tl.tensor, multiplicities: tl.tensor, scale: tl.tensor) -> tl.tuple:
+    """Along the last axis: the largest logit, and the sum relative to it.
 
-    In float64: at a temperature of 1e-5, float32 would round it by several percent of a probability.
+    One log-sum-exp would round the sum away at a low temperature.
     """
-    top = tl.max(values, -1)
-    shift = tl.where(top == MINUS_INFINITY, 0.0, top)
-    total = tl.sum(tl.exp((values - tl.expand_dims(shift, -1)).to(tl.float32) * scale), -1)
-    return tl.where(greedy, top.to(tl.float64), shift.to(tl.float64) * scale + tl.log(total))
+    top = tl.max(logits, -1)
+    shift = tl.expand_dims(tl.where(top == MINUS_INFINITY, 0.0, top), -1)
+    return top, tl.sum(multiplicities * tl.exp((logits - shift) * scale), -1)
 
 
 @triton.jit
-def log_probability(logits: tl.tensor, scale: tl.tensor, row_log_sum: tl.tensor) -> tl.tensor:
-    return (logits.to(tl.float32).to(tl.float64) * scale - row_log_sum).to(tl.float32)
+def log_probability(logits: tl.tensor, scale: tl.tensor, row: tl.tuple) -> tl.tensor:
+    """`row` is the largest logit and the logarithm of the sum relative to it."""
+    return (logits.to(tl.float32) - row[0]) * scale - row[1]
+
+
+@triton.jit
+def load_groups(summaries: tl.tensor, present: tl.tensor) -> tl.tuple:
+    """Each summary is two floats in one word."""
+    words = tl.load(summaries, mask=present, other=0xFF800000, cache_modifier=".cg")
+    return words.to(tl.int32).to(tl.float32, bitcast=True), (words >> 32).to(tl.int32).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def whole_row(groups: tl.tuple, scale: tl.tensor) -> tl.tuple:
+    top, total = denominator(groups[0], groups[1], scale)
+    return top, tl.log(total)
+
+
+@triton.jit
+def _store_groups(summaries: tl.tensor, logits: tl.tensor, scale: tl.tensor) -> None:
+    top, total = denominator(logits.to(tl.float32), 1.0, scale)
+    low, high = top.to(tl.uint32, bitcast=True).to(tl.int64), total.to(tl.int32, bitcast=True).to(tl.int64)
+    tl.store(summaries, high << 32 | low)
 
 
 @triton.jit
@@ -74,8 +94,8 @@ def summarise(
         used = (columns < WIDTH) & drafted & ~greedy
         draft_values = tl.load(draft + columns, mask=used, other=MINUS_INFINITY, eviction_policy="evict_first")
         inverse_temperature = 1 / tl.where(greedy, 1.0, temperature)
-        tl.store(summaries + GROUPS + group, log_sum_exp(draft_values.to(tl.float32), inverse_temperature, greedy))
-    tl.store(summaries + group, log_sum_exp(target_values.to(tl.float32), 1.0, greedy))
+        _store_groups(summaries + GROUPS + group, draft_values, inverse_temperature)
+    _store_groups(summaries + group, target_values, 1.0)
 
     if progress is not None:  # noqa: SIM102 - only this condition is known when compiling
         if drafted:
@@ -106,6 +126,6 @@ def _log_probability_of(
     GROUP: tl.constexpr,
 ) -> tl.tensor:
     group = tl.arange(0, GROUPS)
-    sums = tl.load(summaries + group, mask=group * GROUP < WIDTH, other=MINUS_INFINITY, cache_modifier=".cg")
+    top, log_total = whole_row(load_groups(summaries + group, group * GROUP < WIDTH), scale)
     logit = tl.load(row + token, mask=(token >= 0) & (token < WIDTH), other=MINUS_INFINITY)
-    return log_probability(logit, scale, log_sum_exp(sums, 1.0, greedy))
+    return log_probability(logit, scale, (top, tl.where(greedy, 0.0, log_total)))
