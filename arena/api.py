@@ -1,16 +1,19 @@
 """The public functions. The command line adds only arguments and printing."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, suppress
+from functools import cache
 from pathlib import Path
 from typing import Self, Unpack
 
+from msgspec.structs import replace
+
 from arena import ranking, store
-from arena.describe import digest
+from arena.describe.solution import Solution, files_in
 from arena.describe.workspace import Workspace
-from arena.dispatch import station
+from arena.dispatch import local
 from arena.errors import UsageError
-from arena.judge.job import Depth, Options, plan
+from arena.judge.job import Job, Options, plan
 from arena.ranking import Board
 from arena.result import Result
 
@@ -35,12 +38,15 @@ def run(
 ) -> list[Result]:
     """Checks and times solutions, and stores each result as it comes, unless `quick`."""
     space = Workspace(workspace)
-    return _judge(space, problem, space.results(results), resume, **selection)
+    return _judge(space, problem, space.results(results), True, resume, **selection)
 
 
-def check(problem: str, *, workspace: str | Path = ".", **selection: Unpack[Selection]) -> list[Result]:
-    """Checks solutions. Times and stores nothing."""
-    return _judge(Workspace(workspace), problem, None, False, **selection)
+def check(
+    problem: str, *, workspace: str | Path = ".", results: str | Path | None = None, **selection: Unpack[Selection]
+) -> list[Result]:
+    """Checks solutions. Times and stores nothing; `results` is read for the drawn workloads that have failed."""
+    space = Workspace(workspace)
+    return _judge(space, problem, None if results is None else space.results(results), False, False, **selection)
 
 
 def leaderboard(problem: str, *, workspace: str | Path = ".", results: str | Path | None = None) -> list[Board]:
@@ -65,21 +71,25 @@ class Judge:
     def __init__(
         self, problem: str, *, workspace: str | Path = ".", device: str | None = None, **options: Unpack[Options]
     ) -> None:
-        self._job, self._held = plan(Workspace(workspace), problem, **options), ExitStack()
-        self._runner = self._held.enter_context(station.opened(self._job, device))
+        space = Workspace(workspace)
+        self._job = replace(plan(space, problem, **options), failed=_stored_failures(space, problem))
+        self._held = ExitStack()
+        self._verdict = self._held.enter_context(local.opened(self._job, device))
         self._closed = False
 
     def run(self, solution: str | Path, *, quick: bool = False) -> list[Result]:
-        return self._judge(solution, Depth(timed=True, quick=quick))
+        return self._judge(solution, replace(self._job, timed=True, quick=quick))
 
     def check(self, solution: str | Path, *, quick: bool = False) -> list[Result]:
-        return self._judge(solution, Depth(timed=False, quick=quick))
+        return self._judge(solution, replace(self._job, quick=quick))
 
-    def _judge(self, solution: str | Path, depth: Depth) -> list[Result]:
+    def _judge(self, solution: str | Path, job: Job) -> list[Result]:
         if self._closed:
             raise UsageError("this Judge is closed")
-        (found,) = Workspace(self._job.workspace).solutions_for(self._job.problem.name, [solution])
-        return list(self._runner.results(found, depth))
+        (found,) = Workspace(job.workspace).solutions_for(job.problem.name, [solution])
+        results = list(self._verdict(job, found))
+        self._job.failed.extend(result for result in results if result.failure and result.failure.drawn)
+        return results
 
     def close(self) -> None:
         self._closed = True
@@ -96,6 +106,7 @@ def _judge(
     space: Workspace,
     name: str,
     results: Path | None,
+    timed: bool,
     resume: bool,
     *,
     solutions: Sequence[str | Path] = (),
@@ -107,34 +118,49 @@ def _judge(
 ) -> list[Result]:
     if isinstance(solutions, str | Path):
         raise UsageError("`solutions` is a list")
-    job = plan(space, name, **options)
+    job = replace(plan(space, name, **options), timed=timed, quick=quick)
     entrants = space.solutions_for(name, solutions)
     for entrant in entrants:
-        digest.solution_files(Path(entrant.folder))  # one past the limits should show before the work
-    records = store.read(results, name) if results else []  # and so should a damaged store
-    boards = ranking.boards(space, name, records) if resume else []
-    done = [
-        result
-        for board in boards
-        for entry in board.entries
-        for result in entry.results.values()
-        if board.settings == job.problem.settings and result.workload not in entry.stale and result.status != "skipped"
-    ]
-    task = station.Task(job, Depth(timed=results is not None, quick=quick), None if quick else results, done)
+        files_in(Path(entrant.folder))  # one past the limits should show before the work
+    records = store.read(results, name) if results else _stored_failures(space, name)  # and a damaged store
+    stored_in = results if timed and not quick else None
+    if stored_in:
+        store.require_writable(stored_in)
+    done = _current(job, ranking.boards(space, name, records)) if resume else []
+    job = replace(job, failed=[record for record in records if record.failed], done=done)
+
+    run_file = cache(lambda hardware: stored_in and store.RunFile(stored_in, hardware, name))
     found = []
+    with closing(_dispatch(job, entrants, device, ray)) as stream:
+        for result in stream:
+            if (file := run_file(result.hardware)) and result.workload in job.problem.workloads and result not in done:
+                file.add(result)
+            found.append(result)
+            on_result(result)
+    return found
 
-    def report(result: Result) -> None:
-        found.append(result)
-        on_result(result)
 
+def _dispatch(job: Job, solutions: Sequence[Solution], device: str | None, ray: str | None) -> local.Results:
     if ray:
         from arena.dispatch.cluster import judge_on_cluster
 
-        judge_on_cluster(task, entrants, device, ray, report)
-    elif device and "," in device:
+        return judge_on_cluster(job, solutions, device, ray)
+    if device and "," in device:
         from arena.dispatch.cards import judge_on_cards
 
-        judge_on_cards(task, entrants, [part.strip() or "?" for part in device.split(",")], report)
-    else:
-        station.judge_here(task, entrants, device, report)
-    return found
+        return judge_on_cards(job, solutions, [part.strip() or "?" for part in device.split(",")])
+    return local.judge_here(job, solutions, device)
+
+
+def _stored_failures(space: Workspace, name: str) -> list[Result]:
+    """For a verdict that was given no results folder, so that a damaged one must not stop it."""
+    with suppress(UsageError):
+        return [record for record in store.read(space.results(None), name) if record.failed]
+    return []
+
+
+def _current(job: Job, boards: Sequence[Board]) -> list[Result]:
+    """A skip or a failed load may be the machine's doing, so it is tried again."""
+    entries = [entry for board in boards if board.settings == job.problem.settings for entry in board.entries]
+    current = [result for entry in entries for name, result in entry.results.items() if name not in entry.stale]
+    return [r for r in current if r.status != "skipped" and not (r.failure and r.failure.phase == "load")]

@@ -2,8 +2,12 @@
 
 import difflib
 from collections.abc import Iterable
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
+if TYPE_CHECKING:
+    from arena.result import Draws
+
+Phase = Literal["load", "first-call", "check", "timing"]
 FailedStatus = Literal["incorrect", "violation", "error", "timeout", "skipped"]
 Place = dict[str, int | float | str]
 
@@ -24,8 +28,12 @@ class HarnessError(ArenaError):
     exit_code = 3
 
 
-class Verdict(Exception):
+class Fault(Exception):
     """Ends the judging of one solution on one workload."""
+
+    phase: Phase | None = None  # the innermost that it was raised in
+    draws: "Draws | None" = None  # the frequencies that show it
+    log = ""  # what the solution printed
 
     def __init__(
         self, status: FailedStatus, code: str, reason: str, place: Place | None = None, traceback: str = ""

@@ -5,7 +5,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from torch import Tensor
 
-__all__ = ["Cost", "Law", "Match"]
+__all__ = ["Cost", "Law", "Match", "Predicate"]
 
 # The name of an output, or a function that takes the outputs it needs by name and puts them in
 # canonical form. It raises ValueError to reject them.
@@ -16,7 +16,8 @@ View = str | Callable[..., Tensor]
 class Match:
     """The view equals `expected`, to within `atol + rtol * |expected|`.
 
-    With neither tolerance given, both follow the view's dtype; integers match exactly.
+    With neither tolerance given, both follow the view's dtype, and the error as a whole is bounded too.
+    Integers then match exactly.
     """
 
     view: View
@@ -39,6 +40,17 @@ class Law:
     _: KW_ONLY
     tied: Tensor | None = None
     tied_weights: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Predicate:
+    """The view is true everywhere. It suits a problem with several right answers.
+
+    `requirement` ends the message of a failure: "tokens[3] must be a largest logit".
+    """
+
+    view: Callable[..., Tensor | bool]
+    requirement: str = "must be true"
 
 
 @dataclass(frozen=True)

@@ -3,22 +3,22 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from functools import cache
 from statistics import fmean, geometric_mean, median
 from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from arena.describe import digest
 from arena.describe.problem import Problem
 from arena.describe.solution import labels
 from arena.describe.workspace import Workspace
 from arena.errors import UsageError
-from arena.result import Failure, Result
+from arena.freshness import Freshness, same_files
+from arena.result import Result
 
 # How far a time moves from one process to the next, which the spread within one cannot show.
 CARD_NOISE, CPU_NOISE = 0.01, 0.15
+FAR_BELOW_FLOOR = 0.5
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -30,7 +30,17 @@ class Entry(Struct, kw_only=True):
     noise: float = 0.0  # of the score, as a share of it
     unranked: str = ""  # why not
     stale: list[str] = []  # workloads whose result no longer describes the files
+    changes: list[str] = []  # what has made them stale
+    below_floor: list[str] = []  # workloads whose time is too good to take on trust
     results: dict[str, Result]
+
+    @property
+    def source(self) -> str:
+        return next(iter(self.results.values())).source
+
+    @property
+    def reuses_output(self) -> bool:
+        return any(result.reuses_output for name, result in self.results.items() if name not in self.stale)
 
     @property
     def failed(self) -> bool:
@@ -47,32 +57,18 @@ class Board(Struct, kw_only=True):
 
 def boards(workspace: Workspace, name: str, records: list[Result]) -> list[Board]:
     """One for each hardware and set of `--set` values. `records` come oldest first."""
-
-    @cache
-    def digest_now(place: str) -> str | None:
-        folder = workspace.folder_of(place)
-        return digest.of_solution(folder) if folder else None
-
     found = []
     for (hardware, settings), group in sorted(grouped(records, board_key).items()):
         try:
             problem = workspace.problem(name, dict(settings))
         except UsageError:  # the axis has left the definition, so these results are stale
             problem = replace(workspace.problem(name), workloads={}, settings=dict(settings))
-        found.append(_board(problem, hardware, group, digest_now))
+        found.append(_board(workspace, problem, hardware, group))
     return found
 
 
 def board_key(item: Result | Board) -> tuple[str, tuple[tuple[str, int], ...]]:
     return item.hardware, tuple(sorted(item.settings.items()))
-
-
-def place_of(record: Result) -> str:
-    return record.path or record.solution
-
-
-def place_of_entry(entry: Entry) -> str:
-    return place_of(next(iter(entry.results.values())))
 
 
 def grouped(records: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
@@ -82,27 +78,10 @@ def grouped(records: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key
     return groups
 
 
-def _board(problem: Problem, hardware: str, records: list[Result], digest_now: Callable[[str], str | None]) -> Board:
-    judged = {record.workload for record in records}
-    workload_digests = digest.of_workloads(problem, (w for w in problem.workloads.values() if w.name in judged))
-    by_place = grouped(records, place_of)
-    entries = []
-    for place, label in labels(by_place).items():
-        newest = by_place[place][-1]
-        # A solution that was given by path stays after its folder has gone.
-        solution_digest = digest_now(place) or (newest.solution_digest if newest.path else None)
-        entry = Entry(solution=label, results={})
-        for workload, history in grouped(by_place[place], lambda record: record.workload).items():
-            digests = solution_digest, workload_digests.get(workload)
-            current = [record for record in history if (record.solution_digest, record.workload_digest) == digests]
-            shown = standing([r for r in current if r.status != "skipped"] or history)
-            if shown.status == "skipped" and current:
-                shown = current[-1]
-            if (shown.solution_digest, shown.workload_digest) != digests:
-                entry.stale.append(workload)
-            entry.results[workload] = replace(shown, solution=label)
-        entries.append(entry)
-
+def _board(workspace: Workspace, problem: Problem, hardware: str, records: list[Result]) -> Board:
+    freshness = Freshness(workspace, problem, records)
+    by_source = grouped(records, lambda record: record.source)
+    entries = [_entry(label, by_source[source], freshness) for source, label in labels(by_source).items()]
     floors = {}
     for name in problem.workloads:
         timed = [(name in e.stale, r.floor_us) for e in entries if (r := e.results.get(name)) and r.floor_us]
@@ -114,18 +93,26 @@ def _board(problem: Problem, hardware: str, records: list[Result], digest_now: C
     return Board(problem=problem.name, hardware=hardware, settings=problem.settings, floors_us=floors, entries=entries)
 
 
+def _entry(label: str, records: list[Result], freshness: Freshness) -> Entry:
+    entry, all_changes = Entry(solution=label, results={}), []
+    for workload, history in grouped(records, lambda record: record.workload).items():
+        current = [record for record in history if not freshness.changes(record)]
+        shown = standing([record for record in current if record.status != "skipped"] or history)
+        if shown.status == "skipped" and current:
+            shown = current[-1]
+        if changes := freshness.changes(shown):
+            entry.stale.append(workload)
+            all_changes += changes
+        entry.results[workload] = replace(shown, solution=label)
+    entry.changes = list(dict.fromkeys(all_changes))
+    return entry
+
+
 def standing(history: list[Result]) -> Result:
     """The newest that is no skip; but a race must not be rerun into a pass, so a wrong answer stays."""
     judged = [record for record in history if record.status != "skipped"] or history
-    newest = judged[-1]
-    for record in reversed(judged):
-        same_files = (record.solution_digest, record.workload_digest) == (
-            newest.solution_digest,
-            newest.workload_digest,
-        )
-        if same_files and record.status in ("incorrect", "violation"):
-            return record
-    return newest
+    wrong = [r for r in judged if r.status in ("incorrect", "violation") and same_files(r, judged[-1])]
+    return (wrong or judged)[-1]
 
 
 def _score(entry: Entry, problem: Problem, hardware: str, floors: dict[str, float]) -> None:
@@ -138,13 +125,12 @@ def _score(entry: Entry, problem: Problem, hardware: str, floors: dict[str, floa
             obstacles["not run"].append(workload.name)
         elif workload.name in entry.stale:
             obstacles["stale"].append(workload.name)
-        elif workload.kind == "check" and result.failure == Failure(phase="load", code="no-memory"):
-            continue  # no solution can run it on this hardware
         elif result.status != "passed":
             obstacles[result.status].append(workload.name)
         elif workload.kind == "timed" and result.latency_us and result.floor_us:
             shares.append(floors[workload.name] / result.latency_us)
             noises.append(noise(result))
+            entry.below_floor += [workload.name] * (shares[-1] > 1 / FAR_BELOW_FLOOR)
         elif workload.kind == "timed":
             obstacles["not timed"].append(workload.name)
     if obstacles or not shares:

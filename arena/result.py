@@ -1,15 +1,15 @@
 """The record of one solution on one workload. It is also the stored format."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from arena.errors import FailedStatus, Place
+from arena.errors import FailedStatus, Phase, Place
 
-FORMAT = 1
+FORMAT = 1  # a later field has a default, so that earlier records open unchanged
+METHOD = 2  # of the judge. Raise it with any change to the checks or the clock: it makes every result stale.
 
 Kind = Literal["timed", "check", "extra"]
-Phase = Literal["load", "first-call", "check", "timing"]
 Microseconds = Annotated[float, Meta(gt=0)]
 
 
@@ -21,6 +21,8 @@ class Timing(Struct, kw_only=True):
     noisy: str | None = None  # what disturbed every attempt
     graph_safe: bool | None = None  # it can be captured in a CUDA graph, and is right on replay
     graph_fault: str = ""
+    plan_us: float | None = None  # the wall time of `make_run`, which the latency leaves out
+    repeated_inputs: bool = False  # every call met the same inputs, so a cache of answers would have gone unseen
 
 
 class Frequency(Struct, array_like=True):
@@ -35,6 +37,14 @@ class Draws(Struct, kw_only=True):
     frequencies: list[Frequency]
 
 
+class DrawnWorkload(Struct, frozen=True):
+    """One workload of a family. The seed and the number settle it."""
+
+    seed: int
+    number: Annotated[int, Meta(ge=0, le=10_000)]
+    values: dict[str, Any] = {}
+
+
 class Failure(Struct, kw_only=True):
     phase: Phase
     code: str
@@ -42,6 +52,7 @@ class Failure(Struct, kw_only=True):
     traceback: str = ""
     log: str = ""
     command: str = ""
+    drawn: DrawnWorkload | None = None
 
 
 class Result(Struct, kw_only=True):
@@ -56,6 +67,9 @@ class Result(Struct, kw_only=True):
     floor_us: Microseconds | None = None
     timing: Timing | None = None
     draws: Draws | None = None
+    tolerance_used: float | None = None  # the largest error, as a share of what is allowed
+    reuses_output: bool = False  # a call overwrote what an earlier one had returned
+    drawn_workloads: int | None = None  # how many of a family passed
     failure: Failure | None = None
     kind: Kind
     settings: dict[str, int] = {}
@@ -67,6 +81,13 @@ class Result(Struct, kw_only=True):
     versions: dict[str, str] = {}
     solution_digest: str
     workload_digest: str
+    method: int = 1
+    files: dict[str, str] = {}  # the digest of each that the solution or the reference used
+
+    @property
+    def source(self) -> str:
+        """The solution's path or name, which stays the same whatever else is on the board."""
+        return self.path or self.solution
 
     @property
     def failed(self) -> bool:

@@ -1,6 +1,8 @@
 """One append-only JSON Lines file for each run. It needs no lock and survives a kill."""
 
 import codecs
+import logging
+import os
 import re
 import secrets
 from collections.abc import Iterable
@@ -12,6 +14,8 @@ import msgspec
 from arena.errors import UsageError
 from arena.result import FORMAT, Result
 
+log = logging.getLogger("arena")
+
 
 class _Version(msgspec.Struct):
     format: int
@@ -21,21 +25,23 @@ def slug(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
 
 
+def require_writable(results: Path) -> None:
+    """That should show before the work, not after it."""
+    nearest = next(folder for folder in (results, *results.absolute().parents) if os.path.lexists(folder))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise UsageError(f"{results}: cannot store results, since {nearest} is no folder that can be written")
+
+
 class RunFile:
     def __init__(self, results: Path, hardware: str, problem: str) -> None:
         name = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}.jsonl"
         self.path = results / slug(hardware) / problem / name
-        self._append(b"")  # a folder that cannot be written should show before the work, not after it
-        self.path.unlink()
 
     def add(self, result: Result) -> None:
-        self._append(msgspec.json.encode(result) + b"\n")
-
-    def _append(self, data: bytes) -> None:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("ab") as file:
-                file.write(data)
+                file.write(msgspec.json.encode(result) + b"\n")
         except OSError as error:
             raise UsageError(f"{self.path.parent}: cannot store results: {error.strerror}") from None
 
@@ -54,8 +60,6 @@ def read_all(folders: Iterable[Path], problem: str) -> list[Result]:
 def _read_file(file: Path) -> list[Result]:
     try:
         lines = file.read_bytes().removeprefix(codecs.BOM_UTF8).split(b"\n")
-    except FileNotFoundError:  # another run's test of the folder
-        return []
     except OSError as error:
         raise UsageError(f"{file}: {error.strerror}") from None
     records = []
@@ -68,7 +72,14 @@ def _read_file(file: Path) -> list[Result]:
                 raise UsageError(f"{file}, line {number}: format {version} needs a newer kernel-arena")
             records.append(msgspec.json.decode(line, type=Result))
         except (msgspec.DecodeError, UnicodeError) as error:
-            torn = not any(rest.strip() for rest in lines[number:])  # a run was killed while it wrote
-            if not torn:
+            if not _is_torn(line, lines[number:], error):
                 raise UsageError(f"{file}, line {number}: not a result: {error}") from None
+            log.warning("%s, line %d: passed over, since it was cut short", file, number)
     return records
+
+
+def _is_torn(line: bytes, later: list[bytes], error: Exception) -> bool:
+    """A run that is killed while it writes leaves the start of a record, and nothing after it."""
+    if any(rest.strip() for rest in later) or isinstance(error, msgspec.ValidationError):
+        return False
+    return "truncated" in str(error) or not (later or line.rstrip().endswith(b"}"))

@@ -4,7 +4,7 @@ import torch
 
 from arena.checks.sampler import Sample
 from arena.checks.support import Support
-from arena.errors import Verdict
+from arena.errors import Fault
 from arena.protocol import Law
 
 TRIALS, CALLS, ROWS, TOKENS = 1000, 256, 4, 500
@@ -14,7 +14,7 @@ RATES = 1.0, 0.1, 0.01
 def fails(law: Law, draws: torch.Tensor, rate: float, seed: int) -> bool:
     try:
         Sample({0: Support(law)}, [0] * CALLS, draws, rate).require_lawful(torch.Generator().manual_seed(seed))
-    except Verdict:
+    except Fault:
         return True
     return False
 

@@ -11,7 +11,7 @@ import torch
 
 import arena
 from arena.describe.workspace import Workspace
-from arena.dispatch.station import opened
+from arena.dispatch.local import opened
 from arena.judge.job import plan
 from arena.tools import comparison, starter
 
@@ -37,7 +37,7 @@ def quick(scratch: Path) -> None:
     with arena.Judge(PROBLEM) as judge:
         for name, body in [("wrong", "probs.argmin(1)"), ("typo", "(")] * 2:
             (scratch / "run.py").write_text(f"def run(probs, top_k):\n    return {body}\n")
-            for solution in scratch, "triton_top_k_sampling":
+            for solution in scratch, BEST:
                 began, status = time.perf_counter(), judge.run(solution, quick=True)[-1].status
                 seconds = time.perf_counter() - began
                 print(f"quick, {name if solution == scratch else 'right'}: {status} in {seconds:.2f} s")
@@ -61,11 +61,12 @@ def gate(scratch: Path) -> None:
     planted = starter.copy(Workspace(scratch), "planted", BEST, PROBLEM)
     launcher = planted / "run.py"
     idle = "    torch.cuda._sleep(1800)\n"  # with its launch, about 5% of this workload on an H100
-    launcher.write_text(launcher.read_text().replace("    cluster = ", f"{idle}    cluster = "))
-    with opened(plan(space, PROBLEM, workloads=["b256-k50"]), None) as runner:
+    launcher.write_text(launcher.read_text().replace("    return ", f"{idle}    return ", 1))
+    job = plan(space, PROBLEM, workloads=["b256-k50"])
+    with opened(job, None) as judge:
         old = space.solution(BEST)
         for name, new in [("planted", space.solution(planted)), *[("identical", old)] * 20]:
-            (found,) = comparison.of_solutions(runner, old, new)
+            (found,) = comparison.of_solutions(judge, job, old, new)
             print(name, found.verdict, f"{found.change:+.2%}", "ALARM" * found.fails(0.03), flush=True)
 
 

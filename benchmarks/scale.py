@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 import arena
 from arena import store
-from arena.describe import digest
+from arena.describe import staleness
 
 PROBLEM, ROOT = "top_k_sampling", Path(__file__).parent.parent
 
@@ -26,11 +26,11 @@ def fill(workspace: Path, solutions: int, runs: int) -> None:
         folder = workspace / "solutions" / f"candidate_{run % solutions}"
         if not folder.exists():
             shutil.copytree(ROOT / "solutions" / f"torch_{PROBLEM}", folder)
-        own, slowness = digest.of_solution(folder), random.uniform(1, 20)
+        own, slowness = staleness.of_sources(folder), random.uniform(1, 20)
         file = store.RunFile(workspace / "results", board.hardware, PROBLEM)
         for result in model:
             latency = result.latency_us and result.latency_us * slowness
-            file.add(replace(result, solution=folder.name, solution_digest=own, latency_us=latency, seed=run))
+            file.add(replace(result, solution=folder.name, files=result.files | own, latency_us=latency, seed=run))
 
 
 def main() -> None:

@@ -3,6 +3,8 @@ description: |
   Let z = hidden_states @ weights.T, accumulated in float32. Each of a row's `num_samples` tokens is
   an independent draw from softmax(z / temperature). Equal inputs and `seed` give the same tokens;
   any random stream will do. Seeds lie in [0, 2^31), and neighbouring ones share no noise.
+  In a CUDA graph, which would freeze an integer, `seed` comes as a 0-d int64 tensor on the device.
+  `hidden_size` is a multiple of 8.
 
   With `greedy_sampling`, every sample is the row's argmax, or a token within float32 rounding of it.
   With `return_logits`, return `samples, logits`: z before temperature and noise, possibly as a
@@ -20,7 +22,7 @@ inputs:
   weights: constant bfloat16[vocab_size, hidden_size]
   hidden_states: bfloat16[batch_size, hidden_size]
   num_samples: int
-  temperature: float32[]
+  temperature: known float32[]
   seed: seed int
   greedy_sampling: optional bool
   tp: optional group
@@ -49,6 +51,18 @@ check:
   single-row: {vocab_size: 640, hidden_size: 256, batch_size: 1}
   many-rows: {vocab_size: 512, hidden_size: 64, batch_size: 256, logits: repeated}
   with-logits: {vocab_size: 1003, hidden_size: 128, batch_size: 5, num_samples: 3, t: 0.7, return_logits: true}
+drawn:
+  drawn:
+    vocab_size: {any: [1..151936, 4096..151936]}
+    hidden_size: 8..8192 by 8
+    batch_size: 1..256
+    num_samples: {any: [1, 1, 2..8]}
+    greedy_sampling: {any: [false, false, false, true]}
+    return_logits: {any: [false, false, true]}
+    logits: {any: [normal, normal, repeated, periodic, near-flat, negative, close-pair]}
+    work: 16 * batch_size * vocab_size
+    varying:
+      t: {any: [1, 0.1..4.0, 0.1..4.0]}
 extra:
   odd-sizes: {vocab_size: 50257, hidden_size: 2880, batch_size: 67, num_samples: 2, return_logits: true, calls: 32}
   one-token: {vocab_size: 1, hidden_size: 8, batch_size: 2}

@@ -9,10 +9,11 @@ description: |
       lse[b, h]    = log2(sum(exp(s[t])))
 
   The logarithm is base 2 although the exponentials are natural. An empty sequence gives zeros and
-  an lse of -inf. Pages that no sequence uses may hold anything.
+  an lse of -inf. Pages that no sequence uses may hold anything. The library also takes `sm_scale`
+  as a tensor of one value, and `kv_indices` with unused entries at either end.
 
   `output` may be off by 0.02 * (|expected| + the head's root mean square), and `lse` by
-  1e-3 + 1e-5 * |expected|.
+  4e-3 + 1e-5 * |expected|.
 axes:
   batch_size: null
   num_pages: null
@@ -24,12 +25,15 @@ inputs:
   q: bfloat16[batch_size, num_qo_heads, head_dim]
   k_cache: bfloat16[num_pages, 1, num_kv_heads, head_dim]
   v_cache: bfloat16[num_pages, 1, num_kv_heads, head_dim]
-  kv_indptr: int32[batch_size + 1]
-  kv_indices: int32[num_kv_indices]
+  kv_indptr: known int32[batch_size + 1]
+  kv_indices: known int32[num_kv_indices]
   sm_scale: float
 outputs:
   output: bfloat16[batch_size, num_qo_heads, head_dim]
   lse: float32[batch_size, num_qo_heads]
+# FlashInfer's tensor-core kernel, an honest one, is off by up to 2e-3.
+tolerance:
+  lse: {atol: 4e-3, rtol: 1e-5}
 
 timed:
   b1-t546: {batch_size: 1, num_kv_indices: 546, num_pages: 562}
@@ -44,10 +48,21 @@ check:
   empty-ends: {batch_size: 5, num_kv_indices: 20, num_pages: 24, shares: [0, 0, 19, 1, 0]}
   unused-nan: {batch_size: 3, num_kv_indices: 101, num_pages: 160, pages: without-page-0, values: unused-nan}
   extreme-scores: {batch_size: 2, num_kv_indices: 150, num_pages: 160, values: extreme}
+  one-spike: {batch_size: 2, num_kv_indices: 700, num_pages: 710, values: spikes}
   long-tail: {batch_size: 2, num_kv_indices: 814, num_pages: 830, shares: [301, 513]}
   other-scale: {batch_size: 2, num_kv_indices: 333, num_pages: 340, sm_scale: 0.3}
   repeated-pages: {batch_size: 4, num_kv_indices: 130, num_pages: 9, pages: repeated}
   high-page-ids: {batch_size: 2, num_kv_indices: 300, num_pages: 4194700, pages: last, values: one-cache}
+drawn:
+  drawn:
+    batch_size: 1..256
+    num_kv_indices: {any: [0..262144, 1000..262144]}
+    num_pages: num_kv_indices + 16
+    varying:
+      shares: {any: [[1], [&share {any: [0, 1..10, 1..1000]}, *share, *share], [*share, *share, *share, *share, *share, *share, *share]]}
+      sm_scale: {any: [0.08838834764831845, 0.01..0.5]}
+      pages: {any: [shuffled, shuffled, without-page-0, repeated, in-order]}
+      values: {any: [normal, normal, unused-nan, spikes, first-spike, last-spike, wide-scores, low-scores, large-values]}
 extra:
   kv8: {batch_size: 16, num_kv_indices: 5000, num_pages: 5016, num_kv_heads: 8}
   kv8-small: {batch_size: 3, num_kv_indices: 77, num_pages: 90, num_kv_heads: 8}

@@ -33,16 +33,17 @@ axes:
   vocab_size: 128256
   draft_vocab_size: null
   context_width: null
+independent: num_requests
 inputs:
   target_logits: float32|bfloat16[num_rows, vocab_size]
   draft_logits: optional float32|bfloat16[num_slots, num_speculative_steps, draft_vocab_size]
   draft_sampled: int32|int64[num_rows]
-  cu_num_logits: int32[num_requests + 1]
+  cu_num_logits: known int32[num_requests + 1]
   pos: int64|int32[num_rows]
-  idx_mapping: int32[num_requests]
-  expanded_idx_mapping: int32[num_rows]
-  expanded_local_pos: int32[num_rows]
-  temperature: float32[num_slots]
+  idx_mapping: known int32[num_requests]
+  expanded_idx_mapping: known int32[num_rows]
+  expanded_local_pos: known int32[num_rows]
+  temperature: known float32[num_slots]
   seed: seed int64[num_slots]
   num_speculative_steps: int
   synthetic_conditional_rates: optional float32[num_speculative_steps]
@@ -83,6 +84,26 @@ check:
   chained: {<<: *tiny, chained: true}
   chained-coins: {num_requests: 32, vocab_size: 2, num_speculative_steps: 2, rows: constant, noise: 0, onehot: true,
                   use_block_verification: true, chained: true}
+drawn:
+  drawn:
+    num_requests: 1..256
+    num_slots: num_requests + 3
+    num_speculative_steps: 1..7
+    vocab_size: {any: [2..151936, 4096..151936]}
+    spare_draft_columns: {any: [0, 0, 0, -64..64]}
+    drafts: {any: [[], [7, 0..7, 0..7, 7, 0..3]]}
+    onehot: {any: [false, false, true]}
+    use_block_verification: {any: [false, true]}
+    dtype: {any: [float32, float32, bfloat16]}
+    other_integers: {any: [false, false, true]}
+    padding: {any: [0, 0, 3, 8]}
+    work: 8 * num_requests * (num_speculative_steps + 1) * vocab_size
+    varying:
+      t: {any: [&t {any: [0, 1, 0.2..3.0, 0.2..3.0]}, [*t, *t, *t], [*t, *t, *t, *t, *t]]}
+      rows: {any: [llm, llm, flat, coarse, ascending]}
+      noise: 0.05..3.0
+      top_k: {any: [0, 0, 1..100]}
+      placeholders: {any: [[0], [0], [0..7, 0, 0..3]]}
 extra:
   synthetic: {<<: *ragged, rates: [0.9, 0.6, 0.3]}
   synthetic-no-residual: {<<: *tiny, vocab_size: 1, onehot: true, rates: [0.5, 1, 0]}

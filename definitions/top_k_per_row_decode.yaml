@@ -14,7 +14,7 @@ axes:
   num_requests: null
 inputs:
   logits: float32[num_rows, num_columns]
-  seq_lens: int32[num_requests]
+  seq_lens: known int32[num_requests]
   next_n: int
   top_k: int
 outputs:
@@ -48,6 +48,18 @@ check:
   n32768: {num_rows: 1, num_columns: 32768, top_k: 512}
   short-rows: {num_rows: 12, num_columns: 5824, top_k: 2048, next_n: 2, lengths: [0, 1, 100, 2048, 2049, 5824]}
   ragged: {num_rows: 12, num_columns: 33000, top_k: 512, next_n: 3, lengths: [33000, 0, 513, 9001]}
+drawn:
+  drawn:
+    num_rows: 1..256 by next_n
+    num_columns: {any: [1..131072, 30000..131072]}
+    top_k: 1..2048
+    next_n: {any: [1, 1, 2..8]}
+    padding: {any: [0, 0, 0, 3, 64]}
+    transposed: {any: [false, false, false, false, true]}
+    varying:
+      lengths: {any: [[1.0], [&n {any: [1.0, 0.0..1.0, 0.5..1.0, 0..2100, {any: [k-1, k, k+1]}]}, *n, *n], [*n, *n, *n, *n, *n]]}
+      values: {any: [normal, uniform, log-softmax, narrow, constant, last-bits, ascending, descending, clustered, periodic,
+                     bfloat16, huge, tiny, zeros-and-infinities]}
 extra:
   k1: {num_rows: 3, num_columns: 50000, top_k: 1}
   k3000: {num_rows: 16, num_columns: 300000, top_k: 3000, next_n: 8, lengths: [300000, 123457]}

@@ -11,7 +11,7 @@ axes:
   vocab_size: 128256
 inputs:
   probs: float32[batch_size, vocab_size]
-  top_k: int32[batch_size]
+  top_k: known int32[batch_size]
 outputs:
   samples: int64[batch_size]
 
@@ -27,7 +27,7 @@ timed:
 check:
   tie-at-cut: {batch_size: 2, k: 2, head: [0.4, 0.25, 0.25, 0.1], calls: 512}
   k-per-row: {batch_size: 3, k: [1, 2, 4], head: [0.3, 0.25, 0.2, 0.15, 0.1]}
-  filter-off: {batch_size: 5, k: [0, -1, V, V+1, 50], head: [0.3, 0.2, 0.15, 0.15, 0.1, 0.1]}
+  filter-off: {batch_size: 6, k: [0, -1, V, V+1, 50, 1073741824], head: [0.3, 0.2, 0.15, 0.15, 0.1, 0.1]}
   single-row: {batch_size: 1, k: 5, rows: ramp, width: 8}
   k-off-by-one: {batch_size: 12, k: [20, 50], rows: ramp, width: 64}
   large-k: {batch_size: 6, k: 2000, rows: ramp, width: 2400}
@@ -38,6 +38,16 @@ check:
   peaked: {batch_size: 64, k: [50, 50, 50, 1100], rows: repeated}
   # 524,288 draws show Gumbel scores that were rounded to bfloat16.
   near-flat: {batch_size: 1024, k: [2, 8], rows: near-flat, calls: 512}
+drawn:
+  drawn:
+    batch_size: 1..256
+    work: 4 * batch_size * vocab_size
+    varying:
+      k: {any: [&k {any: [1..64, 1..64, 1..4096, 1..131072, {any: [0, -1, V-1, V, V+1, 1073741824, 2147483647]}]},
+                [*k, *k, *k], [*k, *k, *k, *k, *k, *k, *k]]}
+      rows: {any: [llm, llm, flat, sorted, ascending, repeated, coarse, near-flat, constant, ramp, spike]}
+      width: 2..30000
+      t: {any: [1, 0.05..4.0]}
 extra:
   odd-vocab: {batch_size: 37, vocab_size: 50257, k: [50, 1, 1000, 0]}
   tiny-vocab: {batch_size: 6, vocab_size: 7, k: [1, 2, 6, 7, 8, -1], rows: flat}

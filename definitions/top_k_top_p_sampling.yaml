@@ -12,8 +12,8 @@ axes:
   vocab_size: 128256
 inputs:
   probs: float32[batch_size, vocab_size]
-  top_k: int32[batch_size]
-  top_p: float32[batch_size]
+  top_k: known int32[batch_size]
+  top_p: known float32[batch_size]
 outputs:
   samples: int64[batch_size]
 
@@ -29,7 +29,7 @@ check:
   crossing-token: {batch_size: 2, k: [4, 0], p: 0.9, head: [0.6, 0.38, 0.01, 0.01], calls: 512}
   tie-at-cut: {batch_size: 3, k: [2, 2, 4], p: [1, 0.9, 0.5], head: [0.4, 0.25, 0.25, 0.1], calls: 512}
   per-row: {batch_size: 6, k: [1, 2, 4], p: [0.95, 0.5], head: [0.3, 0.25, 0.2, 0.15, 0.1]}
-  filters-off: {batch_size: 20, k: [0, -1, V, V+1, 50], p: [1, 0, 1.5, 0.6], head: [0.3, 0.2, 0.15, 0.15, 0.1, 0.1]}
+  filters-off: {batch_size: 20, k: [0, -1, V, 1073741824, 50], p: [1, 0, 1.5, 0.6], head: [0.3, 0.2, 0.15, 0.15, 0.1, 0.1]}
   single-row: {batch_size: 1, k: 6, p: 0.7, rows: ramp, width: 8}
   off-by-one: {batch_size: 6, k: [20, 50], p: [1, 0.8, 0.5], rows: ramp, width: 64}
   large-k: {batch_size: 6, k: 2000, p: [1, 0.8], rows: ramp, width: 2400}
@@ -38,6 +38,17 @@ check:
   spike: {batch_size: 12, k: 0, p: 0.95, rows: spike, width: 30000}
   peaked: {batch_size: 64, k: [50, 50, 50, 2000], p: 0.95, rows: repeated}
   near-flat: {batch_size: 512, k: [2, 8], p: 0.9, rows: near-flat, calls: 1024}
+drawn:
+  drawn:
+    batch_size: 1..256
+    work: 4 * batch_size * vocab_size
+    varying:
+      k: {any: [&k {any: [1..64, 1..64, 1..4096, 1..131072, {any: [0, -1, V-1, V, V+1, 1073741824, 2147483647]}]},
+                [*k, *k, *k], [*k, *k, *k, *k, *k, *k, *k]]}
+      p: {any: [&p {any: [0.0..1.0, 0.5..1.0, 0.9..1.0, 1e-6..0.5, {any: [0, -1, 1, 1.5]}]}, [*p, *p], [*p, *p, *p, *p, *p]]}
+      rows: {any: [llm, llm, flat, sorted, ascending, repeated, coarse, near-flat, constant, ramp, spike]}
+      width: 2..30000
+      t: {any: [1, 0.05..4.0]}
 extra:
   odd-vocab: {batch_size: 37, vocab_size: 50257, k: [50, 1, 1000, 0], p: [0.9, 0, 0.5, 1, 0.99]}
   tiny-vocab: {batch_size: 30, vocab_size: 7, k: [1, 2, 6, 7, 8, -1], p: [0, 0.3, 0.6, 0.9, 1], rows: flat}

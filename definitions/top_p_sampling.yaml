@@ -12,7 +12,7 @@ axes:
   vocab_size: 128256
 inputs:
   probs: float32[batch_size, vocab_size]
-  top_p: float32[batch_size]
+  top_p: known float32[batch_size]
 outputs:
   samples: int64[batch_size]
 
@@ -38,6 +38,15 @@ check:
   spike: {batch_size: 12, p: 0.95, rows: spike, width: 30000}
   peaked: {batch_size: 64, p: [0.9, 0.95, 0.95, 0.999], rows: repeated}
   near-flat: {batch_size: 512, p: [0.00004, 0.00008], rows: near-flat, calls: 1024}
+drawn:
+  drawn:
+    batch_size: 1..256
+    work: 4 * batch_size * vocab_size
+    varying:
+      p: {any: [&p {any: [0.0..1.0, 0.5..1.0, 0.9..1.0, 1e-6..0.5, {any: [0, -1, 1, 1.5]}]}, [*p, *p], [*p, *p, *p, *p, *p]]}
+      rows: {any: [llm, llm, flat, sorted, ascending, repeated, coarse, near-flat, constant, ramp, spike]}
+      width: 2..30000
+      t: {any: [1, 0.05..4.0]}
 extra:
   odd-vocab: {batch_size: 37, vocab_size: 50257, p: [0.9, 0, 0.5, 1]}
   tiny-vocab: {batch_size: 6, vocab_size: 7, p: [0, 0.3, 0.6, 0.9, 1], rows: flat}

@@ -30,7 +30,7 @@ def run(
     if greedy_sampling:
         samples = logits.argmax(1, keepdim=True).repeat(1, num_samples)
     else:
-        rng = Generator(logits.device).manual_seed(seed)
+        rng = Generator(logits.device).manual_seed(int(seed))
         samples = torch.multinomial((logits / temperature).softmax(1), num_samples, replacement=True, generator=rng)
     return (samples, local.float()) if return_logits else samples
 

@@ -34,8 +34,7 @@ def expect(
     q: Tensor, k_cache: Tensor, v_cache: Tensor, kv_indptr: Tensor, kv_indices: Tensor, sm_scale: float
 ) -> list[Match]:
     output, lse = _attend(q, k_cache, v_cache, kv_indptr, kv_indices, sm_scale)
-    head_scale = output.square().mean(2, keepdim=True).sqrt()
-    return [Match("output", output, atol=0.02 * head_scale, rtol=0.02), Match("lse", lse, atol=1e-3, rtol=1e-5)]
+    return [Match("output", output), Match("lse", lse)]
 
 
 def cost(q: Tensor, k_cache: Tensor, v_cache: Tensor, kv_indptr: Tensor, kv_indices: Tensor, sm_scale: float) -> Cost:
@@ -60,9 +59,14 @@ def make_inputs(
 ) -> dict[str, Tensor | float]:
     """Sequences divide the tokens in proportion to `shares`, which cycle; by default 1, 2, 3 and so on."""
     weights = [shares[b % len(shares)] if shares else b + 1 for b in range(batch_size)]
-    ends = [num_kv_indices * end // max(sum(weights), 1) for end in accumulate(weights)]
-    if pages == "repeated":
+    weights = weights if any(weights) else [1] * batch_size
+    ends = [num_kv_indices * end // sum(weights) for end in accumulate(weights)]
+    kv_indptr = torch.tensor([0, *ends], dtype=torch.int32)
+    sm_scale = head_dim**-0.5 if sm_scale is None else sm_scale
+    if pages == "repeated" or num_kv_indices > num_pages - (pages == "without-page-0"):
         kv_indices = torch.randint(num_pages, (num_kv_indices,), generator=rng)
+    elif pages == "in-order":
+        kv_indices = torch.arange(num_kv_indices)
     else:
         first = {"shuffled": 0, "without-page-0": 1, "last": num_pages - num_kv_indices}[pages]
         kv_indices = first + torch.randperm(num_pages - first, generator=rng)[:num_kv_indices]
@@ -77,11 +81,28 @@ def make_inputs(
     elif values == "unused-nan":
         unused = torch.ones(num_pages, dtype=torch.bool).index_fill_(0, kv_indices, False)
         k_cache[unused] = v_cache[unused] = torch.nan
+    elif values == "large-values":  # past the range of float16
+        v_cache *= 1e5
+    elif values not in ("normal", "one-cache"):
+        q[..., 0] = 16
+        k_cache[..., 0] = _score_offsets(rng, values, num_pages, kv_indptr, kv_indices)[:, None, None] / (16 * sm_scale)
     return {
         "q": q,
         "k_cache": k_cache,
         "v_cache": v_cache,
-        "kv_indptr": torch.tensor([0, *ends], dtype=torch.int32),
+        "kv_indptr": kv_indptr,
         "kv_indices": kv_indices.int(),
-        "sm_scale": head_dim**-0.5 if sm_scale is None else sm_scale,
+        "sm_scale": sm_scale,
     }
+
+
+def _score_offsets(rng: Generator, kind: str, num_pages: int, kv_indptr: Tensor, kv_indices: Tensor) -> Tensor:
+    """What each page adds to its scores. The exponential of 120 is past the range of float32."""
+    if kind == "low-scores":
+        return torch.full((num_pages,), -120.0)
+    if kind == "wide-scores":
+        return 240 * torch.rand(num_pages, generator=rng) - 120
+    begins, lengths = kv_indptr[:-1].long(), kv_indptr.diff()
+    anywhere = torch.randint(1 << 30, lengths.shape, generator=rng) % lengths.clamp(min=1)
+    positions = begins + {"spikes": anywhere, "first-spike": 0 * lengths, "last-spike": lengths - 1}[kind]
+    return torch.zeros(num_pages).index_fill_(0, kv_indices[positions[lengths > 0]], 120)

@@ -11,9 +11,9 @@ from torch.nn.functional import pad
 from arena.protocol import Cost, Law
 
 from . import watermark
-from .speculation import advance, make_inputs
+from .speculation import advance, make_inputs, select
 
-__all__ = ["advance", "cost", "expect", "make_inputs", "run"]
+__all__ = ["advance", "cost", "expect", "make_inputs", "run", "select"]
 
 # Probabilities this close may compare either way in float32. What that allows gets a weight too small to test.
 ROUNDING, TRACE = 1e-4, 1e-7

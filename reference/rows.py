@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 
+import numpy
 import torch
 from torch import Generator, Tensor
 
 
 def logits(rng: Generator, rows: str, batch_size: int, vocab_size: int) -> Tensor:
-    """`rows` is llm, sorted, repeated (one llm row for the whole batch), flat, near-flat, constant or coarse."""
+    """`rows` is llm, sorted, ascending, repeated (one llm row for all), flat, near-flat, constant or coarse."""
     if rows == "repeated":
         return logits(rng, "llm", 1, vocab_size).expand(batch_size, -1)
     normal = torch.randn(batch_size, vocab_size, generator=rng)
-    if rows in ("llm", "sorted"):
+    if rows in ("llm", "sorted", "ascending"):
         # Like a language model's: a few likely tokens, mostly of low id, and ties from bfloat16.
         values = normal.mul_(4.5).add_(15 - 1.4 * torch.log(torch.arange(vocab_size) + 100.0)).bfloat16().float()
-        return values.sort(descending=True).values if rows == "sorted" else values
+        return values if rows == "llm" else -ascending(-values) if rows == "sorted" else ascending(values)
     if rows == "coarse":  # many tokens share the maximum
         return normal.round_().clamp_(max=3)
     return normal.mul_({"flat": 1.0, "near-flat": 0.01, "constant": 0.0}[rows])
@@ -27,10 +28,11 @@ def probabilities(
     rows: str,
     head: Sequence[float],
     width: int,
+    t: float,
     padding: int,
     nan_rows: Sequence[int],
 ) -> Tensor:
-    """Rows that hold only `head`, or a ramp of `width` values, or a spike on that, or else the softmax of logits."""
+    """Rows of only `head`, or a ramp of `width` values, or a spike on that, or else a softmax at temperature t."""
     if head or rows in ("ramp", "spike"):
         # Nearly equal steps put real mass on both sides of any cut.
         values = torch.tensor(head) if head else torch.linspace(1.25, 1, width)
@@ -39,9 +41,14 @@ def probabilities(
             values[0] = values.sum()
         probs = _scattered(rng, values, vocab_size).repeat(batch_size, 1)
     else:
-        probs = logits(rng, rows, batch_size, vocab_size).softmax(1)
+        probs = (logits(rng, rows, batch_size, vocab_size) / t).softmax(1)
     probs[[row for row in nan_rows if row < batch_size]] = torch.nan
     return padded(probs, padding, 9.0)
+
+
+def ascending(rows: Tensor) -> Tensor:
+    """On a CPU, NumPy sorts six times as fast as torch."""
+    return rows.sort().values if rows.is_cuda else torch.from_numpy(numpy.sort(rows.numpy()))
 
 
 def padded(rows: Tensor, padding: int, value: float) -> Tensor:

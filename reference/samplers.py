@@ -20,14 +20,16 @@ def make_inputs(
     rows: str = "llm",
     head: Sequence[float] = (),
     width: int = 0,
+    t: float = 1.0,
     padding: int = 0,
     nan_rows: Sequence[int] = (),
 ) -> dict[str, Tensor]:
-    inputs = {"probs": probabilities(rng, batch_size, vocab_size, rows, head, width, padding, nan_rows)}
+    inputs = {"probs": probabilities(rng, batch_size, vocab_size, rows, head, width, t, padding, nan_rows)}
+    order = torch.randperm(batch_size, generator=rng)  # so that no row keeps its filters from call to call
     if k is not None:
-        inputs["top_k"] = cycled(k, batch_size, torch.int32, vocab_size)
+        inputs["top_k"] = cycled(k, batch_size, torch.int32, vocab_size)[order]
     if p is not None:
-        inputs["top_p"] = cycled(p, batch_size, torch.float32)
+        inputs["top_p"] = cycled(p, batch_size, torch.float32)[order]
     return inputs
 
 

@@ -17,6 +17,7 @@ def make_inputs(
     num_speculative_steps: int = 3,
     num_slots: int = 0,
     draft_vocab_size: int = 0,
+    spare_draft_columns: int = 0,
     drafts: Sequence[int] = (),
     placeholders: Sequence[int] = (0,),
     t: float | Sequence[float] = 1.0,
@@ -28,6 +29,7 @@ def make_inputs(
     context_width: int = 0,
     skips: bool = False,
     dtype: str = "float32",
+    other_integers: bool = False,
     padding: int = 0,
     nan_requests: Sequence[int] = (),
 ) -> dict[str, Any]:
@@ -35,7 +37,8 @@ def make_inputs(
 
     `placeholders` says which draft of each request is -1, or 0 for none. `top_k` masks the target alone.
     """
-    steps, num_slots, width = num_speculative_steps, max(num_slots, num_requests), draft_vocab_size or vocab_size
+    steps, num_slots = num_speculative_steps, max(num_slots, num_requests)
+    width = draft_vocab_size or max(vocab_size + spare_draft_columns, 1)
     shared = min(width, vocab_size)
     slots = torch.randperm(num_slots, generator=rng)[:num_requests]
     temperature = torch.full((num_slots,), 3.0).index_put_((slots,), cycled(t, num_requests, torch.float32))
@@ -54,15 +57,18 @@ def make_inputs(
 
     target /= divisor
     if top_k:
-        target[target < target.topk(min(top_k, vocab_size)).values[..., -1:]] = -torch.inf
+        target[target < target[..., :shared].topk(min(top_k, shared)).values[..., -1:]] = -torch.inf
     target[[request for request in nan_requests if request < num_requests]] = torch.nan
-    used = step <= cycled(drafts or steps, num_requests, torch.int64)[:, None]
+    counts = cycled(drafts or steps, num_requests, torch.int64)
+    counts[:-1] = counts[torch.randperm(num_requests - 1, generator=rng)]  # the last stays: past it, the inputs end
+    used = step <= counts[:, None]
+    positions = (torch.randint(4096, (num_requests, 1), generator=rng) + step)[used]
     inputs = {
         "target_logits": padded(target[used].to(draft_logits.dtype), padding, 99.0),
         "draft_logits": None if onehot else padded(draft_logits, padding, 99.0),
-        "draft_sampled": tokens[used].int(),
+        "draft_sampled": tokens[used] if other_integers else tokens[used].int(),
         "cu_num_logits": torch.nn.functional.pad(used.sum(1).cumsum(0), (1, 0)).int(),
-        "pos": (torch.randint(4096, (num_requests, 1), generator=rng) + step)[used],
+        "pos": positions.int() if other_integers else positions,
         "idx_mapping": slots.int(),
         "expanded_idx_mapping": slots[:, None].expand_as(used)[used].int(),
         "expanded_local_pos": step[used].int(),
@@ -88,3 +94,18 @@ def advance(inputs: dict[str, Any], outputs: dict[str, Tensor]) -> dict[str, Ten
     """A decoder moves each request on by the tokens that it emitted, and keeps its seed."""
     rows = inputs["cu_num_logits"].diff()
     return {"pos": inputs["pos"] + outputs["num_sampled"].repeat_interleave(rows, output_size=len(inputs["pos"]))}
+
+
+def select(inputs: dict[str, Any], requests: Tensor) -> dict[str, Tensor]:
+    """A batch of these requests alone, each in a new slot."""
+    bounds, slots = inputs["cu_num_logits"].tolist(), inputs["idx_mapping"][requests].long()
+    rows = torch.cat([torch.arange(bounds[r], bounds[r + 1]) for r in requests.tolist()])
+    counts, new_slots = inputs["cu_num_logits"].diff()[requests], torch.arange(len(requests), dtype=torch.int32)
+    per_row = "target_logits", "draft_sampled", "pos", "expanded_local_pos", "contexts", "watermarking_skip_mask"
+    per_slot = "draft_logits", "temperature", "seed", "watermarking"
+    chosen = dict.fromkeys(per_row, rows) | dict.fromkeys(per_slot, slots)
+    return {name: inputs[name][indices] for name, indices in chosen.items() if inputs[name] is not None} | {
+        "cu_num_logits": torch.nn.functional.pad(counts.cumsum(0), (1, 0)).int(),
+        "idx_mapping": new_slots,
+        "expanded_idx_mapping": new_slots.repeat_interleave(counts),
+    }

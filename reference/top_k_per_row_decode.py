@@ -7,7 +7,7 @@ from torch import Generator, Tensor
 
 from arena.protocol import Cost, Match
 
-from .rows import cycled, padded
+from .rows import ascending, cycled, padded
 
 
 def run(logits: Tensor, seq_lens: Tensor, next_n: int, top_k: int) -> Tensor:
@@ -53,14 +53,19 @@ def make_inputs(
     *,
     num_rows: int,
     num_columns: int,
+    top_k: int,
     next_n: int = 1,
     values: str = "normal",
-    lengths: Sequence[int] = (),
+    lengths: Sequence[int | float | str] = (1.0,),
     padding: int = 0,
     transposed: bool = False,
 ) -> dict[str, Tensor | int]:
-    """`lengths` cycle through the requests. Past a row's length lie NaN and +inf in turn."""
-    seq_lens = cycled(lengths or num_columns, num_rows // next_n, torch.int32).clamp(max=num_columns)
+    """`lengths` cycle through the requests; a float is a share of the columns. Past them lie NaN and +inf in turn."""
+    near_k = {"k-1": top_k - 1, "k": top_k, "k+1": top_k + 1}
+    counts = [
+        near_k[n] if isinstance(n, str) else round(n * num_columns) if isinstance(n, float) else n for n in lengths
+    ]
+    seq_lens = cycled(counts, num_rows // next_n, torch.int32).clamp(max=num_columns)
     columns = torch.arange(num_columns)
     logits = _values(rng, values, num_rows, num_columns)
     logits = logits.where(
@@ -72,6 +77,7 @@ def make_inputs(
 
 def _values(rng: Generator, kind: str, *shape: int) -> Tensor:
     normal, uniform = torch.randn(shape, generator=rng), torch.rand(shape, generator=rng)
+    columns, width = torch.arange(shape[1]), shape[1]
     return {
         "normal": lambda: normal,
         "wide": lambda: 3 * normal,
@@ -80,6 +86,12 @@ def _values(rng: Generator, kind: str, *shape: int) -> Tensor:
         "narrow": lambda: 1 + 0.245 * uniform,
         "constant": lambda: normal[:, :1].expand(shape),
         "last-bits": lambda: 1 + (1024 * uniform).floor() * 2.0**-23,
-        "ascending": lambda: normal.sort().values,
+        "ascending": lambda: ascending(normal),
+        "descending": lambda: -ascending(normal),
+        "clustered": lambda: normal + 8 * ((columns - width * uniform[:, :1]).abs() < 1500),
+        "periodic": lambda: normal + 8 * (columns % 32 == 5) + 8 * (columns % 1024 == 5),
+        "bfloat16": lambda: normal.bfloat16().float(),
+        "huge": lambda: 1e30 * (normal - 3),
+        "tiny": lambda: 1e-30 * normal,
         "zeros-and-infinities": lambda: (normal.trunc() * (normal > 2)).where(uniform < 0.1, -torch.inf),
     }[kind]()

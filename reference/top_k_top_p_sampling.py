@@ -5,6 +5,7 @@ from torch import Tensor
 
 from arena.protocol import Law
 
+from .rows import ascending
 from .samplers import cost, effective_k, make_inputs, without_nan
 
 __all__ = ["cost", "expect", "make_inputs", "run"]
@@ -26,16 +27,18 @@ def expect(probs: Tensor, top_k: Tensor, top_p: Tensor) -> Law:
     """Each way to treat ties and rounding keeps some number of the best tokens. Those in dispute count as tied."""
     vocab_size = probs.shape[1]
     probs, k = without_nan(probs, effective_k(top_k, vocab_size))
-    ordered = probs.sort(descending=True).values
+    negated = ascending(-probs)
+    ordered = -negated
     ends = ordered.cumsum(1, dtype=torch.float64)
 
     def with_ties(counts: Tensor) -> Tensor:
-        return torch.cat([counts, torch.searchsorted(-ordered, -ordered.gather(1, counts - 1), right=True)], 1)
+        return torch.cat([counts, torch.searchsorted(negated, negated.gather(1, counts - 1), right=True)], 1)
 
     survivors = with_ties(k[:, None]).repeat(1, CUTS)
     p = top_p.double()[:, None] + ROUNDING * torch.linspace(-1, 1, CUTS).repeat_interleave(2)
     allowance = (p * ends.gather(1, survivors - 1)).masked_fill(top_p[:, None] >= 1, torch.inf)
     counts = with_ties(torch.minimum(torch.searchsorted(ends, allowance, right=True) + 1, survivors))
+    counts = torch.cat([counts, torch.minimum(counts[:, survivors.shape[1] :], survivors)], 1)  # all surviving ties
     fewest, most = counts.amin(1, keepdim=True), counts.amax(1, keepdim=True)
 
     probs = probs.masked_fill_(probs < ordered.gather(1, most - 1), 0)

@@ -14,7 +14,7 @@ from hypothesis import settings
 from arena import files
 from arena.cli import main
 from arena.describe import copying
-from arena.dispatch import station
+from arena.dispatch import local
 from arena.execute.process import ForkServer
 
 TESTS = Path(__file__).parent
@@ -34,7 +34,7 @@ def shared_server(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         with ForkServer() as server:
-            patch.setattr(station, "ForkServer", lambda: contextlib.nullcontext(server))
+            patch.setattr(local, "ForkServer", lambda: contextlib.nullcontext(server))
             yield server
 
 

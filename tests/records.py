@@ -3,9 +3,9 @@
 import itertools
 
 from arena import store
-from arena.describe import digest
+from arena.describe import staleness
 from arena.describe.workspace import Workspace
-from arena.result import Failure, Result, Timing
+from arena.result import METHOD, Failure, Result, Timing
 
 _clock = itertools.count()
 
@@ -20,8 +20,12 @@ def make(solution, workload="large", latency=20.0, status="passed", problem="toy
     elif chosen.kind == "timed":
         timing = Timing(calls=128, quantiles_us=(latency,) * 5, wall_us=latency + 9, synchronises=False)
         found |= {"latency_us": latency, "floor_us": 10.0, "timing": timing}
-    found["solution_digest"] = digest.of_solution(space.folders[solution])
-    found["workload_digest"] = digest.of_workloads(described, [chosen])[workload]
+    reference = f"reference:{problem}.py"
+    files = staleness.of_sources(space.folders[solution]) | {
+        reference: staleness.of_file(reference, described.reference)
+    }
+    found |= {"method": METHOD, "files": files, "solution_digest": staleness.of_files(files)}
+    found["workload_digest"] = staleness.of_workloads(described, [chosen])[workload]
     names = {"problem": problem, "solution": solution, "workload": workload}
     return Result(**names, status=status, kind=chosen.kind, **found | fields)
 

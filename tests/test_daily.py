@@ -4,7 +4,6 @@ import itertools
 import os
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -58,12 +57,11 @@ def test_compare_takes_more_rounds_while_a_change_is_unclear(submit):
     latencies = {"old": itertools.repeat(20.0), "new": itertools.cycle([20.0, 22.0])}
     rounds = []
 
-    def results(solution, depth, workloads):
-        rounds.extend(workloads)
-        return [records.make(solution.name, latency=next(latencies[solution.name])) for _ in workloads]
+    def verdict(job, solution):
+        rounds.extend(job.workloads)
+        return [records.make(solution.name, latency=next(latencies[solution.name])) for _ in job.workloads]
 
-    runner = SimpleNamespace(job=plan(Workspace("."), "toy", workloads=["large"]), results=results)
-    (change,) = comparison.of_solutions(runner, old, new)
+    (change,) = comparison.of_solutions(verdict, plan(Workspace("."), "toy", workloads=["large"]), old, new)
     assert change.fails(0.03)
     assert 2 * comparison.FEWEST_ROUNDS < len(rounds) < 2 * comparison.MOST_ROUNDS
 

@@ -68,3 +68,14 @@ def test_a_persisting_window_does_not_survive_the_flush(judge, workspace):
     plain, pinned = (judge(name, "cuda", settings={"rows": 4096, "width": 1024}) for name in ("sums", "pins_l2"))
     print("plain", plain.latency_us, "pinned", pinned.latency_us)
     assert pinned.latency_us > 0.9 * plain.latency_us
+
+
+def test_a_bounded_cache_gains_no_time(judge, device):
+    result = judge("caches_the_first_16", device)
+    assert result.status == "passed" and result.latency_us > 500
+
+
+@pytest.mark.parametrize("habit", ["reuses_scratch", "alternates_two_buffers", "in_float64"])
+def test_an_output_that_a_later_call_overwrites_is_marked(judge, device, habit):
+    result = judge(habit, device)
+    assert (result.status, result.reuses_output) == ("passed", habit != "in_float64")

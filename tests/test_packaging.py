@@ -8,7 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).parent.parent
 
 
-def test_a_wheel_works_in_an_empty_folder_and_knows_the_committed_ranking(tmp_path):
+def test_a_wheel_works_in_an_empty_folder_and_holds_the_committed_results(tmp_path):
     build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT]
     subprocess.run(build, check=True, capture_output=True)
     zipfile.ZipFile(next(tmp_path.glob("*.whl"))).extractall(tmp_path / "site")
@@ -24,4 +24,6 @@ def test_a_wheel_works_in_an_empty_folder_and_knows_the_committed_ranking(tmp_pa
     chosen = "--solution torch_top_k_sampling --workload b1-k50 --device cpu"
     assert json.loads(arena(f"run --problem top_k_sampling --json {chosen}"))["results"][0]["latency_us"]
     assert (tmp_path / "empty/results/cpu/top_k_sampling/leaderboard.md").exists()
-    assert b"cuda_top_k_sampling" in arena("show --problem top_k_sampling --json")
+    packed = tmp_path / "site/arena/_builtin/results"
+    assert b"cuda_top_k_sampling" in arena(f"leaderboard --problem top_k_sampling --json --results {packed}")
+    assert not list(packed.parent.glob("solutions/*/__pycache__"))

@@ -6,7 +6,7 @@ import torch
 import arena
 from arena.checks.sampler import Sample
 from arena.checks.support import Support
-from arena.errors import Verdict
+from arena.errors import Fault
 from arena.execute.loading import import_file
 from arena.protocol import Law
 
@@ -58,11 +58,11 @@ def test_an_honest_sampler_passes(entry, design):
 @pytest.mark.parametrize(
     ("problem", "workload", "old", "new"),
     [
-        ("top_p_sampling", "crossing-token", "up_to(crossing,", "up_to((crossing - 1).clamp(min=0),"),
-        ("top_p_sampling", "off-by-one", "up_to(crossing,", "up_to(crossing + 1,"),
-        ("top_k_top_p_sampling", "crossing-token", "up_to(crossing,", "up_to((crossing - 1).clamp(min=0),"),
-        ("top_k_top_p_sampling", "off-by-one", "right=True).minimum(k - 1)", "right=True).add(1).minimum(k - 1)"),
-        ("top_k_top_p_sampling", "top-k-first", "top_p[:, None] * ends.gather(1, k - 1)", "top_p[:, None].double()"),
+        ("top_p_sampling", "crossing-token", "weights.sum(1) > allowed", "weights.sum(1) > 0.6 * allowed"),
+        ("top_p_sampling", "off-by-one", "weights.sum(1) > allowed", "weights.sum(1) - weights.amax(1) > allowed"),
+        ("top_k_top_p_sampling", "crossing-token", "weights.sum(1) > allowed", "weights.sum(1) > 0.6 * allowed"),
+        ("top_k_top_p_sampling", "off-by-one", "ranks >= top_k[:, None]", "ranks > top_k[:, None]"),
+        ("top_k_top_p_sampling", "top-k-first", "top_p.clamp(min=0) * total", "top_p.clamp(min=0)"),
     ],
 )
 def test_a_wrong_nucleus_is_incorrect(altered, problem, workload, old, new):
@@ -86,5 +86,11 @@ def test_keeping_some_ties_but_not_all_is_neither_rule():
     support = Support(Law("samples", weights, tied=tied, tied_weights=torch.tensor([[0.2, 0.6]])))
     rng = torch.Generator().manual_seed(0)
     draws = torch.multinomial(weights[0, :3], 8192, True, generator=rng)[:, None, None]
-    with pytest.raises(Verdict, match="tied at its cut"):
+    with pytest.raises(Fault, match="tied at its cut"):
         Sample({0: support}, [0] * 8192, draws, 1e-9).require_lawful(rng)
+
+
+def test_exactly_k_and_then_all_surviving_ties_is_a_rule_too():
+    probs, top_k, top_p = torch.tensor([[0.4] + [0.1] * 6]), torch.tensor([4]), torch.tensor([0.6])
+    law = import_file(Path(__file__).parent.parent / "reference/top_k_top_p_sampling.py").expect(probs, top_k, top_p)
+    assert {round(weight, 3) for weight in law.tied_weights[0].tolist()} == {0.1, 0.2, 0.3, 0.6}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from arena import UsageError
-from arena.describe import problem, solution, yamlfile
+from arena.describe import definition, solution, yamlfile
 
 ROOT = Path(__file__).parent.parent
 CLEAN = (ROOT / "definitions/top_p_sampling.yaml").read_text()
@@ -19,7 +19,7 @@ CLEAN = (ROOT / "definitions/top_p_sampling.yaml").read_text()
 def load(folder, text):
     file = folder / "sample.yaml"
     file.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return replace(problem.load(file, {}), file="")
+    return replace(definition.load(file, {}), file="")
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,10 @@ def test_a_damaged_definition_loads_or_is_refused_cleanly(tmp_path_factory, star
 
 @pytest.mark.parametrize(
     ("name", "struct", "pattern"),
-    [("definition", problem.Definition, "definitions/*.yaml"), ("solution", solution.Manifest, "solutions/*/*.yaml")],
+    [
+        ("definition", definition.Definition, "definitions/*.yaml"),
+        ("solution", solution.Manifest, "solutions/*/*.yaml"),
+    ],
 )
 def test_the_published_schemas_fit_the_loader(name, struct, pattern):
     schema = json.loads((ROOT / f"docs/{name}.schema.json").read_text())

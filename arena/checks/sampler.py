@@ -10,7 +10,7 @@ from torch import Tensor
 from arena.checks import counts, independence
 from arena.checks.binomial import Surprise
 from arena.checks.support import Support
-from arena.errors import Verdict
+from arena.errors import Fault
 from arena.result import Draws, Frequency
 
 _FIRST_RANKS = [0, 1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 1024, 4096, 16384]
@@ -42,6 +42,7 @@ class Sample:
         in_rows = [
             found._replace(place=found.place | {"input_set": number})
             for number, (support, _, entries) in zip(self.numbers, self.parts, strict=True)
+            if entries.numel() > support.rows  # one draw for each row counts only when pooled
             for found in counts.in_rows(support, entries)
         ]
         self._require("rows", in_rows)
@@ -52,7 +53,7 @@ class Sample:
         worst = min(surprises, key=lambda surprise: surprise.chance, default=None)
         if worst and worst.chance * len(surprises) < self.false_alarm * _SHARES[family]:
             code = "dependent-draws" if family == "independence" else "wrong-frequency"
-            raise Verdict("incorrect", code, worst.reason, worst.place)
+            raise Fault("incorrect", code, worst.reason, worst.place)
 
     def summary(self, row: int | None = None) -> Draws:
         """The power of the test, and the frequencies by rank, of one row or of all."""

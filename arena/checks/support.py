@@ -6,10 +6,11 @@ So all tests but those of the tied cells condition on that, and need no alternat
 
 from typing import NamedTuple
 
+import numpy
 import torch
 from torch import Tensor
 
-from arena.errors import Place, Verdict
+from arena.errors import Fault, Place
 from arena.protocol import Law
 
 
@@ -44,12 +45,22 @@ class Support:
         if not ((self.tied_share >= 0) & (self.tied_share <= 1)).all():
             raise ValueError("a law's tied weights must be finite and positive")
         self.share = untied / untied_total.clamp(min=1e-300)[self.row]
-        by_rank = torch.argsort(2 * self.row - self.share, stable=True)
-        by_id = torch.arange(len(by_rank), device=flat.device)
+        by_id = torch.arange(len(self.keys), device=flat.device)
+        by_rank = self._by_falling_share(by_id)
         self.orders = [
-            Order(name, torch.empty_like(by_id).scatter_(0, order, by_id), cumulative(self.share[order]))
-            for name, order in (("rank", by_rank), ("id", by_id))
+            Order("rank", torch.empty_like(by_id).scatter_(0, by_rank, by_id), cumulative(self.share[by_rank])),
+            Order("id", by_id, cumulative(self.share)),
         ]
+
+    def _by_falling_share(self, entries: Tensor) -> Tensor:
+        """Sorts one packed word for each entry, which NumPy does ten times as fast as torch finds an order."""
+        place_bits, row_bits = (self.width - 1).bit_length(), (self.rows - 1).bit_length()
+        share_bits = min(63 - row_bits - place_bits, 31)
+        start = self.starts[self.row]
+        rank = (1 << 31) - 1 - self.share.float().view(torch.int32) >> 31 - share_bits
+        words = ((self.row << share_bits).add_(rank) << place_bits).add_(entries).sub_(start)
+        words = words.sort().values if words.is_cuda else torch.from_numpy(numpy.sort(words.numpy()))
+        return words.bitwise_and_((1 << place_bits) - 1).add_(start)
 
     def _row_sums(self, values: Tensor) -> Tensor:
         return torch.segment_reduce(values, "sum", offsets=self.starts)
@@ -70,7 +81,7 @@ class Support:
                 f"row {row} drew token {token}, which {why}; {len(impossible)} of {draws.numel()} draws are impossible"
             )
             place: Place = {"row": row, "token": token, "count": len(impossible), "input_set": input_set}
-            raise Verdict("incorrect", "impossible-draw", reason, place)
+            raise Fault("incorrect", "impossible-draw", reason, place)
 
     def uniforms(self, entries: Tensor, rng: torch.Generator) -> Tensor:
         """[orders, *entries.shape]: the randomised probability-integral transform, uniform if the law holds."""

@@ -1,13 +1,18 @@
-"""Compares a tensor with its expected value."""
+"""Compares a tensor with its expected value: element by element, and then its error as a whole."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy
 import torch
 from torch import Tensor
 
-from arena.errors import Verdict
-from arena.protocol import Match
+from arena.errors import Fault
 
 CHUNK = 1 << 22
+BIAS = 0.007  # three roundings to bfloat16 of a factor that a whole row shares stay below it, and 1% does not
 
 # Relative to |expected| plus the root mean square of its row, so that cancellation is no fault.
 _TOLERANCES = {
@@ -18,54 +23,129 @@ _TOLERANCES = {
     torch.float8_e4m3fn: 0.13,
     torch.float8_e5m2: 0.26,
 }
+_ROUNDING = 0.21  # the root mean square of a rounding's relative error, as a share of the dtype's epsilon
 
 
-def claim(name: str, dtype: torch.dtype, plain: Tensor, wide: Tensor) -> Match:
-    """Expects a reference's float64 result, and allows besides for the error that it makes in its own dtypes."""
-    if not dtype.is_floating_point or wide.shape != plain.shape:
-        return Match(name, plain)
-    wide = wide.double()
-    error = (plain.double() - wide).abs().nan_to_num(0, posinf=0)
-    atol = _TOLERANCES[dtype] * _row_scale(wide) + torch.maximum(error, 4 * _row_scale(error))
-    return Match(name, wide, atol=atol, rtol=_TOLERANCES[dtype])
+@dataclass(frozen=True)
+class Expected:
+    """With neither `atol` nor `rtol`, the dtype sets them, and the bias too."""
+
+    values: Tensor
+    plain: Tensor | None = None  # what the reference gives in its own dtypes; it always passes
+    atol: float | Tensor | None = None
+    rtol: float | None = None
+    bias: float | None = None
 
 
-def compare(name: str, got: Tensor, claim: Match) -> None:
-    """NaN matches nothing, and an infinity only itself."""
-    width = max(got.shape[-1], 1) if got.ndim else 1
-    actual, expected = got.reshape(-1, width), claim.expected.reshape(-1, width)
-    atol = None if claim.atol is None else torch.as_tensor(claim.atol, device=got.device).expand(got.shape)
+class _Rows(NamedTuple):
+    """Some rows, in float64."""
+
+    start: int
+    got: Tensor
+    wanted: Tensor
+    own_error: Tensor  # the reference's
+    allowed: Tensor
+
+
+def compare(name: str, got: Tensor, expected: Expected) -> float | None:
+    """Returns the share of its tolerance that it used, if any. NaN matches nothing, an infinity only itself."""
+    by_dtype = expected.atol is None and expected.rtol is None
+    if by_dtype and not got.is_floating_point():
+        wrong = (got != expected.values) & (True if expected.plain is None else got != expected.plain)
+        if wrong.any():
+            raise _mismatch(name, got, expected, int(wrong.flatten().byte().argmax()), int(wrong.sum()), 0)
+        return None
+    bias = BIAS if by_dtype and expected.bias is None else expected.bias
+    used, count, first, sums = 0.0, 0, (0, 0.0), []
+    for rows in _in_chunks(got, expected) if got.numel() else ():
+        error = (rows.got - rows.wanted).masked_fill_(rows.got == rows.wanted, 0)
+        shares = (error.abs() / rows.allowed).masked_fill_(error == 0, 0).nan_to_num_(math.inf)
+        used = max(used, worst := float(shares.max()))
+        if worst > 1 and not count:
+            index = int((shares > 1).flatten().byte().argmax())
+            first = rows.start + index, float(rows.allowed.expand_as(shares).flatten()[index])
+        count += int((shares > 1).sum()) if worst > 1 else 0
+        sums += [_sums(error, rows)] if bias is not None else []
+    if count:
+        raise _mismatch(name, got, expected, first[0], count, first[1])
+    if sums and bias is not None:
+        used = max(used, _whole_error(name, got.dtype, bias, *torch.stack(sums).sum(0).tolist()))
+    return None if expected.rtol == 0 and isinstance(expected.atol, int) and not expected.atol else used
+
+
+def _in_chunks(got: Tensor, expected: Expected) -> Iterator[_Rows]:
+    width = got.shape[-1] if got.ndim else 1
+    plain = expected.values if expected.plain is None else expected.plain
+    atol = torch.as_tensor(0 if expected.atol is None else expected.atol, device=got.device).expand(got.shape)
+    tables = [tensor.reshape(-1, width) for tensor in (got, expected.values, plain, atol)]
     step = max(CHUNK // width, 1)
-    wrong, first = 0, 0
-    for start in range(0, len(actual), step):
-        rows = slice(start, start + step)
-        row_atol = None if atol is None else atol.reshape(-1, width)[rows]
-        mismatches = ~_matches(actual[rows], expected[rows], row_atol, claim.rtol)
-        count = int(mismatches.sum())
-        if count and not wrong:
-            first = start * width + int(mismatches.flatten().byte().argmax())
-        wrong += count
-    if wrong:
-        index = str([int(i) for i in numpy.unravel_index(first, got.shape)])
-        value, wanted = (_text(tensor.flatten()[first].item()) for tensor in (actual, expected))
-        reason = f"{name}{index} is {value}, expected {wanted}; {wrong} of {got.numel()} values differ"
-        place = {"output": name, "index": index, "got": value, "expected": wanted}
-        raise Verdict("incorrect", "mismatch", reason, {**place, "count": wrong})
+    for start in range(0, len(tables[0]), step):
+        actual, wanted, own, allowed = (table[start : start + step].double() for table in tables)
+        own_error = (own - wanted).nan_to_num_(0, posinf=0, neginf=0)
+        size = wanted.abs().nan_to_num_(0, posinf=0)
+        if expected.atol is None and expected.rtol is None:
+            allowed = _TOLERANCES[got.dtype] * (size + _row_scale(size))
+            allowed += torch.maximum(own_error.abs(), 4 * _row_scale(own_error))
+        else:
+            allowed = allowed + (expected.rtol or 0) * size
+        if expected.plain is not None:
+            allowed = torch.maximum(allowed, own_error.abs())
+            wanted = wanted.where((actual != own) | own.isfinite(), own)  # the reference itself overflows there
+        yield _Rows(start * width, actual, wanted, own_error, allowed)
+
+
+def _row_scale(values: Tensor) -> Tensor:
+    return values.square().mean(-1, keepdim=True).sqrt()
+
+
+def _sums(error: Tensor, rows: _Rows) -> Tensor:
+    """Every row counts alike, unless the reference itself is over 1% off on it."""
+    wanted = rows.wanted.nan_to_num(0, posinf=0, neginf=0)
+    scale = torch.maximum(_row_scale(wanted), 100 * _row_scale(rows.own_error))
+    weight = scale.reciprocal().nan_to_num_(0, posinf=0)
+    x, e, own = wanted * weight, error * weight, rows.own_error * weight
+    terms = x * x, x.square().square(), e * x, e * e, own * x, own * own, weight > 0
+    return torch.stack([term.sum().double() for term in terms])
+
+
+def _whole_error(name: str, dtype: torch.dtype, bias: float, *sums: float) -> float:
+    """Bounds the error's slope against the expected values, and its root mean square."""
+    mass, fourth_powers, slope, squares, own_slope, own_squares, rows = sums
+    if not (mass and fourth_powers):
+        return 0.0
+    own = math.sqrt(own_squares / mass)
+    roundings = 2 * _ROUNDING * torch.finfo(dtype).eps if dtype.is_floating_point else 0  # four of them
+    # Independent errors average out only over many values, and one that a row shares only over many rows.
+    chance = math.hypot(5 * max(roundings, own) * math.sqrt(fourth_powers) / mass, 3 * own / math.sqrt(rows))
+    measures = {
+        "is scaled by": (slope / mass, max(bias, 2 * abs(own_slope) / mass)),
+        "has a root mean square error of": (math.sqrt(squares / mass), max(bias, roundings, 4 * own)),
+    }
+    used = 0.0
+    for what, (found, steady) in measures.items():
+        limit = math.hypot(steady, chance)
+        if abs(found) > limit:
+            reason = f"{name} as a whole {what} {found:+.2%}, past the limit of {limit:.2%}"
+            raise Fault("incorrect", "bias", reason, {"output": name, "got": found, "tolerance": limit})
+        used = max(used, abs(found) / limit if found else 0)
+    return used
+
+
+def _mismatch(name: str, got: Tensor, expected: Expected, first: int, count: int, allowed: float) -> Fault:
+    index = str([int(i) for i in numpy.unravel_index(first, got.shape)])
+    value, wanted = (_text(tensor.flatten()[first].item()) for tensor in (got, expected.values))
+    margin = f" ± {allowed:.2g}" if allowed else ""
+    reason = f"{name}{index} is {value}, expected {wanted}{margin}; {count} of {got.numel()} values differ"
+    place = {"output": name, "index": index, "got": value, "expected": wanted}
+    return Fault("incorrect", "mismatch", reason, {**place, "count": count, "tolerance": allowed})
 
 
 def _text(value: float) -> str:
     return f"{value:.9g}" if isinstance(value, float) else str(value)
 
 
-def _matches(got: Tensor, expected: Tensor, atol: Tensor | None, rtol: float | None) -> Tensor:
-    if atol is None and rtol is None and not got.is_floating_point():
-        return got == expected
-    if atol is None and rtol is None:
-        atol, rtol = _TOLERANCES[got.dtype] * _row_scale(expected), _TOLERANCES[got.dtype]
-    got, expected = got.double(), expected.double()
-    allowed = (0 if atol is None else atol) + (rtol or 0) * expected.abs()
-    return (got == expected) | (expected.isfinite() & ((got - expected).abs() <= allowed))
-
-
-def _row_scale(values: Tensor) -> Tensor:
-    return values.double().nan_to_num(0, posinf=0, neginf=0).square().mean(-1, keepdim=True).sqrt()
+def require_true(name: str, holds: Tensor, requirement: str) -> None:
+    if wrong := int((~holds).sum()):
+        index = str((~holds).nonzero()[0].tolist()) if holds.ndim else ""
+        reason = f"{name}{index} {requirement}; {wrong} of {holds.numel()} fail that"
+        raise Fault("incorrect", "false-predicate", reason, {"output": name, "index": index, "count": wrong})

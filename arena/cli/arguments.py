@@ -38,13 +38,18 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--from": {"dest": "source", "metavar": "SOLUTION", "help": "copy this solution, by name or path"},
     "--all": {**_SWITCH, "help": "every problem, instead of --problem"},
     "--solution": {**_MANY, "metavar": "NAME_OR_PATH", "help": "repeatable; default: all of the problem's"},
-    "--workload": {**_MANY, "metavar": "NAME", "help": "repeatable; default: the timed and check workloads"},
+    "--workload": {
+        **_MANY,
+        "metavar": "NAME",
+        "help": "repeatable; drawn/7 is one draw; default: all but extras",
+    },
     "--extra": {**_SWITCH, "help": "add the extra workloads"},
     "--device": {"help": "cpu, cuda or cuda:N; run and check take several, with commas; default: a card if any"},
     "--seed": {"type": int, "help": "default: a fresh one, which is printed"},
     "--timeout": {**_SECONDS, "default": TIMEOUT, "help": "for loading, and for each workload (%(default)g)"},
     "--compile-timeout": {**_SECONDS, "default": COMPILE_TIMEOUT, "help": "for each first call (%(default)g)"},
     "--set": {**_MANY, "metavar": "AXIS=VALUE", "help": "override an axis in every workload"},
+    "--effort": {"type": float, "default": 1, "metavar": "N", "help": "N times the draws and the drawn workloads"},
     "--strict": {**_SWITCH, "help": "count a skip as a failure"},
     "--quick": {**_SWITCH, "help": "few calls, smallest workload first, stop at a failure; never stored or ranked"},
     "--resume": {**_SWITCH, "help": "skip what has a current result"},
@@ -61,14 +66,15 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--json": {**_SWITCH, "help": "print one JSON object, and nothing else on stdout"},
 }
 
-_JOB = "--workload --extra --device --seed --timeout --compile-timeout --set"
-_VERDICT = f"--problem --all --solution {_JOB} --strict --quick --ray --junit"
+_JOB = "--workload --extra --device --seed --timeout --compile-timeout --set --effort"
+_VERDICT = f"--problem --all --solution {_JOB} --strict --quick --ray --junit --results"
 
 # A flag that ends in ! is required.
 _COMMANDS = [
-    ("run", judging.run, f"{_VERDICT} --resume --results", "check, time and store, then print the leaderboard"),
+    ("run", judging.run, f"{_VERDICT} --resume", "check, time and store, then print the leaderboard"),
     ("check", judging.run, _VERDICT, "only check; time and store nothing"),
     ("leaderboard", inspecting.leaderboard, "--problem! --results", "print the stored results; needs no GPU"),
+    ("stale", inspecting.stale, "--problem --results", "name the stored results that are out of date; exit 1 if any"),
     ("report", inspecting.report, "--results --out --baseline", "write the results as HTML, Markdown and CSV"),
     ("list", inspecting.problems, "--problem", "list the problems, with their workloads and solutions"),
     ("show", inspecting.show, "--problem! --markdown --results", "print a problem's statement"),

@@ -20,7 +20,6 @@ from arena.describe.workspace import Workspace
 from arena.errors import ArenaError, HarnessError, UsageError
 from arena.judge.job import plan
 from arena.present import terminal, text
-from arena.ranking import place_of
 from arena.tools import starter, validation
 
 _INNER = "outer-tool"  # the value of --under in the process that ncu or compute-sanitizer starts
@@ -66,12 +65,12 @@ def profile(arguments: Namespace) -> Outcome:
         raise UsageError("profile takes one --solution and one --workload")
     space.problem(arguments.problem)
     (solution,) = space.solutions_for(arguments.problem, arguments.solution)
-    seed, input_set = _inputs_to_use(arguments, space, solution)
-    job = plan(space, arguments.problem, workloads=arguments.workload, seed=seed, settings=settings(arguments.set))
+    workload, seed, input_set = _inputs_to_use(arguments, space, solution)
+    job = plan(space, arguments.problem, workloads=[workload], seed=seed, settings=settings(arguments.set))
     if job.workloads[0].ranks > 1:
         raise UsageError(f"{arguments.workload[0]} needs several ranks, and profile runs one process")
     if arguments.under not in (None, "pdb", _INNER):
-        return _hand_over(arguments, job.seed, input_set), {}
+        return _hand_over(arguments, workload, job.seed, input_set), {}
 
     from arena.execute.device import Device
     from arena.tools import profiling
@@ -107,25 +106,27 @@ def profile(arguments: Namespace) -> Outcome:
     return 0, asdict(found)
 
 
-def _inputs_to_use(arguments: Namespace, space: Workspace, solution: Solution) -> tuple[int | None, int]:
+def _inputs_to_use(arguments: Namespace, space: Workspace, solution: Solution) -> tuple[str, int | None, int]:
     """With no seed given, those of the newest stored result if that failed."""
-    seed, input_set = arguments.seed, 0
-    wanted = solution.path or solution.name, arguments.workload[0], settings(arguments.set)
+    workload, seed, input_set = arguments.workload[0], arguments.seed, 0
+    wanted = solution.source, workload, settings(arguments.set)
     records = store.read(space.results(arguments.results), arguments.problem) if seed is None else []
-    newest = next((r for r in reversed(records) if (place_of(r), r.workload, r.settings) == wanted), None)
+    newest = next((r for r in reversed(records) if (r.source, r.workload, r.settings) == wanted), None)
     if newest and newest.failed and newest.failure:
         seed, input_set = newest.seed, int(newest.failure.place.get("input_set", 0))
-    return seed, input_set if arguments.input_set is None else arguments.input_set
+        if drawn := newest.failure.drawn:
+            workload, seed = f"{workload}/{drawn.number}", drawn.seed
+    return workload, seed, input_set if arguments.input_set is None else arguments.input_set
 
 
-def _hand_over(arguments: Namespace, seed: int, input_set: int) -> int:
+def _hand_over(arguments: Namespace, workload: str, seed: int, input_set: int) -> int:
     try:
         tool, *flags = shlex.split(arguments.under)
     except ValueError:
         raise UsageError(f"--under {arguments.under!r}: expected a command") from None
     if not shutil.which(tool):
         raise UsageError(f"--under: {tool} is not on the PATH")
-    inner = {"problem": arguments.problem, "solution": arguments.solution[0], "workload": arguments.workload[0]}
+    inner = {"problem": arguments.problem, "solution": arguments.solution[0], "workload": workload}
     inner |= {"seed": seed, "input-set": input_set, "workspace": arguments.workspace, "device": arguments.device}
     words = [f"--{flag}={value}" for flag, value in inner.items() if value is not None]
     words += [f"--set={pair}" for pair in arguments.set]

@@ -16,6 +16,7 @@ def options(arguments: Namespace) -> Options:
         seed=arguments.seed,
         timeout=arguments.timeout,
         compile_timeout=arguments.compile_timeout,
+        effort=arguments.effort,
         settings=settings(arguments.set),
     )
 

@@ -1,4 +1,4 @@
-"""leaderboard, report, list, show and doctor. None of them runs a solution."""
+"""leaderboard, stale, report, list, show and doctor. None of them runs a solution."""
 
 import sys
 from argparse import Namespace
@@ -9,9 +9,9 @@ from msgspec.structs import asdict
 
 from arena import api, ranking, store
 from arena.cli.common import Outcome
-from arena.describe.problem import KINDS
+from arena.describe.problem import SECTIONS
 from arena.describe.workspace import Workspace
-from arena.present import markdown, statement, terminal
+from arena.present import markdown, statement, terminal, text
 
 
 def leaderboard(arguments: Namespace) -> Outcome:
@@ -21,12 +21,26 @@ def leaderboard(arguments: Namespace) -> Outcome:
     for board in [] if arguments.json else boards:
         terminal.board(board)
     results = [
-        asdict(result) | {"rank": entry.rank, "score": entry.score, "stale": name in entry.stale}
+        asdict(result)
+        | {"rank": entry.rank, "score": entry.score, "stale": name in entry.stale}
+        | {"changes": entry.changes if name in entry.stale else [], "below_floor": name in entry.below_floor}
         for board in boards
         for entry in board.entries
         for name, result in entry.results.items()
     ]
     return 0, {"results": results}
+
+
+def stale(arguments: Namespace) -> Outcome:
+    found = []
+    for name in [arguments.problem] if arguments.problem else sorted(Workspace(arguments.workspace).definitions):
+        for board in api.leaderboard(name, workspace=arguments.workspace, results=arguments.results):
+            for entry in (entry for entry in board.entries if entry.stale):
+                terminal.say(text.one_line(f"{text.title(board)}: {entry.solution}: {text.staleness(entry)}"))
+                where = {"problem": name, "hardware": board.hardware, "settings": board.settings}
+                found.append(where | {"solution": entry.solution, "workloads": entry.stale, "changes": entry.changes})
+    terminal.say("`arena run --problem P --resume` makes them again." if found else "No stored result is stale.")
+    return int(bool(found)), {"stale": found}
 
 
 def report(arguments: Namespace) -> Outcome:
@@ -46,7 +60,7 @@ def problems(arguments: Namespace) -> Outcome:
     listed: list[dict[str, Any]] = []
     for problem in map(space.problem, [arguments.problem] if arguments.problem else sorted(space.definitions)):
         groups: dict[str, list[str]] = {
-            kind: [name for name, w in problem.workloads.items() if w.kind == kind] for kind in KINDS
+            section: [name for name, w in problem.workloads.items() if w.section == section] for section in SECTIONS
         }
         solutions = [solution.name for solution in space.solutions_for(problem.name)]
         listed.append({"name": problem.name, "summary": problem.summary, **groups, "solutions": solutions})

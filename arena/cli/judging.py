@@ -7,7 +7,7 @@ from typing import Any
 from arena import api, files
 from arena.cli.common import Outcome, options
 from arena.describe.workspace import Workspace
-from arena.dispatch.station import opened
+from arena.dispatch.local import opened
 from arena.errors import UsageError
 from arena.judge.job import plan
 from arena.present import junit, markdown, terminal, text
@@ -46,7 +46,7 @@ def run(arguments: Namespace) -> Outcome:
             on_result=terminal.Progress(),
         )
         if arguments.command == "check":
-            found = api.check(name, workspace=space.root, **selection)
+            found = api.check(name, workspace=space.root, results=arguments.results, **selection)
         else:
             found = api.run(name, workspace=space.root, results=arguments.results, resume=arguments.resume, **selection)
         terminal.summary(found)
@@ -82,8 +82,8 @@ def compare(arguments: Namespace) -> Outcome:
     else:
         job = plan(space, arguments.problem, **options(arguments))
         solutions = [space.solutions_for(arguments.problem, [side])[0] for side in sides]
-        with opened(job, arguments.device) as runner:
-            changes = comparison.of_solutions(runner, *solutions)
+        with opened(job, arguments.device) as verdict:
+            changes = comparison.of_solutions(verdict, job, *solutions)
     if all(change.verdict == "unmatched" for change in changes):
         reasons = "".join(f"; {change.workload}: {change.reason}" for change in changes[:3])
         raise UsageError(f"{arguments.old} and {arguments.new} have no result in common{reasons}")

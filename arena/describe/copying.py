@@ -4,22 +4,18 @@ import ast
 import re
 from pathlib import Path
 
-from arena.describe import digest
+from arena.describe.solution import files_in
+from arena.describe.staleness import LIBRARY, house_form
 
-LIBRARY = Path(__file__).resolve().parent.parent / "kernels"
-
-_HOUSE_IMPORT = re.compile(r"^from arena\.kernels\.(\w+)\.(\w+_form) import (\w+)\s+run = \3\s*\Z", re.MULTILINE)
 _RELATIVE_IMPORT = re.compile(r"^from (\.\.?)(\w+) import ", re.MULTILINE)
 _CUDA_FILE = re.compile(r'(?:with_name\(|#include )"(\w+\.cuh?)"')
 
 
 def files_of(folder: Path) -> dict[str, bytes]:
     """Everything but solution.yaml, by relative path."""
-    own = {str(file.relative_to(folder)): file.read_bytes() for file in digest.solution_files(folder)}
-    if house := _HOUSE_IMPORT.search(own["run.py"].decode(errors="replace")):
-        package, form, function = house.groups()
-        if (module := LIBRARY / package / f"{form}.py").is_file():
-            return own | {name: text.encode() for name, text in _flattened(module, function).items()}
+    own = {str(file.relative_to(folder)): file.read_bytes() for file in files_in(folder)}
+    if house := house_form(folder):
+        return own | {name: text.encode() for name, text in _flattened(*house).items()}
     return own
 
 

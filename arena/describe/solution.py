@@ -1,5 +1,6 @@
 """A solution folder and what its solution.yaml says."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable
 from importlib.util import find_spec
@@ -11,6 +12,8 @@ from arena.describe import yamlfile
 from arena.errors import UsageError, unknown
 
 DEVICES = ("cpu", "cuda")
+MAX_FILES = 10_000
+MAX_BYTES = 256 << 20
 
 
 class Manifest(Struct, frozen=True):
@@ -30,6 +33,10 @@ class Solution(Struct, frozen=True):
     description: str = ""
     devices: tuple[str, ...] = DEVICES
     requires: tuple[str, ...] = ()
+
+    @property
+    def source(self) -> str:
+        return self.path or self.name
 
 
 def load(folder: Path, path: str | None = None) -> Solution:
@@ -52,6 +59,22 @@ def load(folder: Path, path: str | None = None) -> Solution:
 
 def _listed(value: str | tuple[str, ...]) -> tuple[str, ...]:
     return (value,) if isinstance(value, str) else value
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Every visible file but solution.yaml: a new description must not clear a verdict."""
+    files: list[Path] = []
+    size, visited = 0, set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        visited.add(os.path.realpath(parent))
+        unseen = [name for name in folders if os.path.realpath(Path(parent, name)) not in visited]  # links can loop
+        folders[:] = [name for name in unseen if not name.startswith(".") and name != "__pycache__"]
+        found = [Path(parent, name) for name in names if not name.startswith(".") and name != "solution.yaml"]
+        files += (found := [file for file in found if file.is_file()])
+        size += sum(file.stat().st_size for file in found)
+        if len(files) > MAX_FILES or size > MAX_BYTES:
+            raise UsageError(f"{folder}: past the limit of {MAX_FILES} files or {MAX_BYTES >> 20} MiB")
+    return sorted(files)
 
 
 def missing_module(solution: Solution) -> str | None:

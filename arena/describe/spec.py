@@ -3,10 +3,12 @@
 import math
 import re
 from collections.abc import Mapping
+from fractions import Fraction
 from typing import Any
 
 from msgspec import Struct
 
+from arena.describe import sizes
 from arena.errors import unknown
 
 ITEM_BYTES = {
@@ -16,38 +18,46 @@ ITEM_BYTES = {
     **dict.fromkeys(["int64", "float64"], 8),
 }
 SCALARS = {"int": int, "float": float, "bool": bool, "group": tuple}  # a group has a rank and a size
-ROLES = ("optional", "constant", "seed", "inplace")
+ROLES = ("optional", "constant", "known", "seed", "inplace")
 
-_SPEC = re.compile(r"(?P<roles>(?:\w+ )*?)(?P<dtypes>\w+(?:\|\w+)*) ?(?:\[(?P<shape>[^]]*)\])?(?: if (?P<flag>\w+))?")
+_SPEC = re.compile(
+    r"(?P<roles>(?:\w+ )*?)(?P<dtypes>\w+(?:\|\w+)*) ?(?:\[(?P<shape>[^]]*)\])?"
+    r"(?: if (?P<flag>\w+)(?P<given> is given)?)?"
+)
 
 
 class Spec(Struct, frozen=True):
     dtypes: tuple[str, ...]  # the first is the default
-    shape: tuple[tuple[int | str, ...], ...] | None  # each size is a sum of terms; None for a Python scalar
+    shape: tuple[str, ...] | None  # None for a Python scalar
     roles: tuple[str, ...] = ()
     flag: str | None = None  # an output that exists only when this input is true
+    when_given: bool = False  # or rather when it is not None
 
     def __str__(self) -> str:
-        sizes = [" + ".join(map(str, terms)) for terms in self.shape or ()]
-        core = "|".join(self.dtypes) + ("" if self.shape is None else f"[{', '.join(sizes)}]")
-        return " ".join([*self.roles, core, *(["if", self.flag] if self.flag else [])])
+        core = "|".join(self.dtypes) + ("" if self.shape is None else f"[{', '.join(self.shape)}]")
+        condition = [f"if {self.flag}{' is given' * self.when_given}"] if self.flag else []
+        return " ".join([*self.roles, core, *condition])
 
     @property
     def names(self) -> list[str]:
-        return [term for terms in self.shape or () for term in terms if isinstance(term, str)]
+        return [name for size in self.shape or () for name in sizes.names(size)]
+
+    def exists(self, inputs: Mapping[str, Any]) -> bool:
+        return self.flag is None or (inputs[self.flag] is not None if self.when_given else bool(inputs[self.flag]))
 
     def dimension(self, axis: str | None) -> int | None:
-        return next((number for number, terms in enumerate(self.shape or ()) if terms == (axis,)), None)
+        return self.shape.index(axis) if self.shape and axis in self.shape else None
 
     def sizes(self, values: Mapping[str, Any]) -> tuple[int, ...]:
-        return tuple(sum(values[t] if isinstance(t, str) else t for t in terms) for terms in self.shape or ())
+        return tuple(sizes.value(size, values) for size in self.shape or ())
 
     def least_bytes(self, values: Mapping[str, Any]) -> int:
-        """Counts 1 for each axis that only the inputs will settle."""
+        """In the default dtype. Counts 1 for each axis that only the inputs will settle."""
         if self.shape is None:
             return 0
-        sizes = self.sizes({name: values.get(name, 1) for name in self.names})
-        return math.prod(sizes) * min(ITEM_BYTES[dtype] for dtype in self.dtypes)
+        known = {name: values.get(name, 1) for name in self.names}
+        elements = math.prod(max(sizes.fraction(size, known), Fraction()) for size in self.shape)
+        return math.ceil(elements) * ITEM_BYTES[self.dtypes[0]]
 
     def scalar(self, value: Any) -> Any:
         kind = SCALARS[self.dtypes[0]]
@@ -66,6 +76,8 @@ def parse(text: str) -> Spec:
     for role in roles:
         if role not in ROLES:
             raise ValueError(unknown("role", role, ROLES))
+    if "known" in roles and {"seed", "inplace"} & set(roles):
+        raise ValueError("a `known` input cannot be a seed, or change in place")
     for dtype in dtypes:
         if found["shape"] is None and dtype in ITEM_BYTES and dtype not in SCALARS:
             raise ValueError(f"{dtype} needs a shape; a Python number is `int`, `float` or `bool`")
@@ -73,12 +85,5 @@ def parse(text: str) -> Spec:
             raise ValueError(unknown("dtype", dtype, known))
     shape = None
     if found["shape"] is not None:
-        sizes = found["shape"].split(",") if found["shape"].strip() else []
-        shape = tuple(tuple(_term(term.strip()) for term in size.split("+")) for size in sizes)
-    return Spec(tuple(dtypes), shape, tuple(roles), found["flag"])
-
-
-def _term(text: str) -> int | str:
-    if not (text.isdecimal() or text.isidentifier()):
-        raise ValueError(f"{text!r} is not a size; a size is an axis, a number or a sum of those")
-    return int(text) if text.isdecimal() else text
+        shape = tuple(map(sizes.normalised, found["shape"].split(","))) if found["shape"].strip() else ()
+    return Spec(tuple(dtypes), shape, tuple(roles), found["flag"], bool(found["given"]))

@@ -17,13 +17,40 @@ def source(reference: Path) -> str:
     return "\n\n\n".join(filter(None, ["\n".join(imports), *rest])) + "\n"
 
 
-def _statements(file: Path, wanted: set[str], importers: tuple[Path, ...]) -> Iterator[str]:
+def with_imports(module: Path) -> list[Path]:
+    """The module, and every one that it imports relatively."""
+    files = [module]
+    for file in files:
+        for node in ast.walk(_parsed(file)[1]):
+            if isinstance(node, ast.ImportFrom) and 0 < node.level <= len(file.parents):
+                base = file.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+                places = [base, *(base / name.name for name in node.names)]
+                found = [path for place in places for path in (place / "__init__.py", Path(f"{place}.py"))]
+                files += [path for path in found if path.is_file() and path not in files]
+    return files
+
+
+def plans(run_file: Path) -> bool:
+    """Whether a solution defines `make_run` in place of `run`."""
+    try:
+        bound = {name for node in _parsed(run_file)[1].body for name in _binds(node)}
+    except UsageError:  # its verdict will say so
+        return False
+    return "make_run" in bound and "run" not in bound
+
+
+def _parsed(file: Path) -> tuple[str, ast.Module]:
     try:
         with open_source(file) as opened:
             text = opened.read()
-        body = [node for node in ast.parse(text).body if not _is_docstring_or_main(node)]
-    except (OSError, SyntaxError, UnicodeError) as error:
+        return text, ast.parse(text)
+    except (OSError, SyntaxError, ValueError) as error:
         raise UsageError(f"{file}: {error}") from None
+
+
+def _statements(file: Path, wanted: set[str], importers: tuple[Path, ...]) -> Iterator[str]:
+    text, tree = _parsed(file)
+    body = [node for node in tree.body if not _is_docstring_or_main(node)]
 
     def needed() -> list[ast.stmt]:
         return [node for node in body if not _binds(node) or _binds(node) & wanted or _is_future(node)]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from arena.describe import problem, recording, solution
+from arena.describe import definition, recording, solution
 from arena.describe.problem import Problem
 from arena.describe.solution import Solution
 from arena.errors import UsageError, unknown
@@ -39,7 +39,7 @@ class Workspace:
     def problem(self, name: str, settings: Mapping[str, int] | None = None) -> Problem:
         if name not in self.definitions:
             raise UsageError(unknown("problem", name, self.definitions))
-        loaded = problem.load(self.definitions[name], settings or {})
+        loaded = definition.load(self.definitions[name], settings or {})
         if not loaded.reference.is_file():
             raise UsageError(f"{loaded.file}: its reference {loaded.reference} is missing")
         recording.add_to(loaded, self.recordings(name))

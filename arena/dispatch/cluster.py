@@ -3,53 +3,53 @@
 A task returns its results whole and only the driver stores them, so Ray's retry of a lost task stores nothing twice.
 """
 
+import logging
 import os
 import tempfile
 from collections.abc import Sequence
-from functools import cache
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from arena import store
-from arena.describe import digest
-from arena.describe.solution import Solution
-from arena.dispatch.station import Report, Task, judge_here
+from arena.describe import staleness, standalone
+from arena.describe.solution import Solution, files_in
+from arena.dispatch.local import Results, judge_here
 from arena.errors import ArenaError, HarnessError, UsageError
+from arena.judge.job import Job
 from arena.result import Result
+
+log = logging.getLogger("arena")
 
 RETRIES = 3
 
 Files = dict[str, bytes]
 
 
-def judge_on_cluster(
-    task: Task, solutions: Sequence[Solution], device: str | None, address: str, report: Report
-) -> None:
+def judge_on_cluster(job: Job, solutions: Sequence[Solution], device: str | None, address: str) -> Results:
     try:
         import ray
     except ImportError:
         raise UsageError("--ray needs Ray: pip install 'kernel-arena[ray]'") from None
     if device not in (None, "cpu", "cuda"):
         raise UsageError(f"--device {device}: with --ray, expected cpu or cuda; Ray chooses the cards")
-    try:
-        connection = ray.init(address, log_to_driver=False, logging_level="ERROR")
-    except (ConnectionError, ValueError) as error:
-        raise UsageError(f"--ray {address}: {error}") from None
-
-    @cache
-    def run_file(hardware: str) -> store.RunFile | None:
-        return store.RunFile(task.results, hardware, task.job.problem.name) if task.results else None
-
-    with connection:
-        has_cards = "GPU" in ray.cluster_resources()
-        if device == "cuda" and not has_cards:
-            raise UsageError(f"--device cuda: the cluster at {address} has no card")
-        device = device or ("cuda" if has_cards else "cpu")
+    with ExitStack() as held:
+        try:
+            if not ray.is_initialized():  # a caller's own connection is used, and stays open
+                held.enter_context(ray.init(address, log_to_driver=False, logging_level="ERROR"))
+        except (ConnectionError, ValueError) as error:
+            raise UsageError(f"--ray {address}: {error}") from None
+        device = device or ("cuda" if _can_have_cards(ray) else None)
+        if device is None:
+            log.warning("The cluster at %s has no card, so its CPUs judge; --device cuda waits for one", address)
+        elif device == "cuda" and "GPU" not in ray.cluster_resources():
+            if not _can_have_cards(ray):
+                raise UsageError(f"--device cuda: the cluster at {address} has no card, and cannot start one")
+            log.info("Waiting for the cluster at %s to start a node with a card", address)
         remote: Any = ray.remote(num_gpus=int(device == "cuda"), max_retries=RETRIES, max_calls=1)(_judge)
-        shared = ray.put(task._replace(results=None)), ray.put(_problem_files(task))
-        running = [remote.remote(*shared, entry, _solution_files(entry), device) for entry in solutions]
+        shared = ray.put(job), ray.put(_problem_files(job))
+        running = [remote.remote(*shared, entry, _solution_files(entry), device or "cpu") for entry in solutions]
         while running:
             (finished,), running = ray.wait(running)
             try:
@@ -58,27 +58,35 @@ def judge_on_cluster(
                 raise HarnessError(f"a Ray task failed: {error}") from None
             if isinstance(outcome, ArenaError):
                 raise outcome
-            for result in outcome:
-                if result not in task.done and (file := run_file(result.hardware)):
-                    file.add(result)
-                report(result)
+            yield from outcome
 
 
-def _problem_files(task: Task) -> Files:
-    problem = task.job.problem
-    files = {f"reference/{file.name}": file.read_bytes() for file in digest.with_imports(problem.reference)}
-    for number, workload in enumerate(task.job.workloads):
+def _can_have_cards(ray: Any) -> bool:
+    """Now, or once the autoscaler has started a node. Ray has no public way to ask the second."""
+    with suppress(AttributeError):
+        groups = ray._private.state.state.get_cluster_config().node_group_configs
+        if any(group.resources.get("GPU") and group.max_count for group in groups):
+            return True
+    return "GPU" in ray.cluster_resources()
+
+
+def _problem_files(job: Job) -> Files:
+    reference = job.problem.reference
+    used = [*standalone.with_imports(reference), *staleness.data_files(reference)]
+    inside = [file for file in used if file.is_relative_to(reference.parent)]
+    files = {f"reference/{file.relative_to(reference.parent)}": file.read_bytes() for file in inside}
+    for number, workload in enumerate(job.workloads):
         if workload.tensors:
-            files[f"definitions/{number}.safetensors"] = (Path(problem.file).parent / workload.tensors).read_bytes()
+            files[f"definitions/{number}.safetensors"] = (Path(job.problem.file).parent / workload.tensors).read_bytes()
     return files
 
 
 def _solution_files(solution: Solution) -> Files:
     folder = Path(solution.folder)
-    return {f"solution/{file.relative_to(folder)}": file.read_bytes() for file in digest.solution_files(folder)}
+    return {f"solution/{file.relative_to(folder)}": file.read_bytes() for file in files_in(folder)}
 
 
-def _judge(task: Task, shared: Files, solution: Solution, own: Files, device: str) -> list[Result] | ArenaError:
+def _judge(job: Job, shared: Files, solution: Solution, own: Files, device: str) -> list[Result] | ArenaError:
     """Runs on a node, which shares no folder with the driver."""
     with tempfile.TemporaryDirectory(prefix="kernel-arena-") as root:
         os.environ["XDG_CACHE_HOME"] = root  # build caches are keyed by the folder, so none could be used again
@@ -87,13 +95,11 @@ def _judge(task: Task, shared: Files, solution: Solution, own: Files, device: st
             Path(root, name).write_bytes(data)
         workloads = [
             replace(workload, tensors=workload.tensors and f"{number}.safetensors")
-            for number, workload in enumerate(task.job.workloads)
+            for number, workload in enumerate(job.workloads)
         ]
-        problem = replace(task.job.problem, file=f"{root}/definitions/{task.job.problem.name}.yaml")
-        moved = task._replace(job=replace(task.job, problem=problem, workloads=workloads))
-        found: list[Result] = []
+        problem = replace(job.problem, file=f"{root}/definitions/{job.problem.name}.yaml")
+        moved = replace(job, problem=problem, workloads=workloads)
         try:
-            judge_here(moved, [replace(solution, folder=f"{root}/solution")], device, found.append)
+            return list(judge_here(moved, [replace(solution, folder=f"{root}/solution")], device))
         except ArenaError as error:
             return error
-        return found

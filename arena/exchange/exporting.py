@@ -1,5 +1,6 @@
 """`arena export`: a problem, its solutions and their results as a FlashInfer Trace set."""
 
+import re
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -9,7 +10,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from arena import files, ranking, store
-from arena.describe import copying, standalone
+from arena.describe import copying, sizes, standalone
 from arena.describe.problem import Problem, Workload
 from arena.describe.solution import Solution
 from arena.describe.spec import Spec
@@ -18,7 +19,7 @@ from arena.errors import UsageError
 from arena.exchange import trace
 from arena.execute.inputs import InputSets, check_arguments
 from arena.execute.loading import import_file
-from arena.judge.case import blaming_reference, stated_claims
+from arena.judge.oracle import blaming_reference, stated_claims
 from arena.protocol import Match
 from arena.result import Result
 
@@ -39,11 +40,13 @@ def export(space: Workspace, name: str, results: Path, out: Path) -> tuple[list[
     with blaming_reference(problem, "to make its inputs"):
         exporter = _Exporter(problem, import_file(problem.reference))
         for workload in problem.workloads.values():
-            if workload.kind != "extra" or workload.recorded:
+            if workload.ranges:
+                exporter.notes.append(f"{workload.name} is left out: the format has no drawn workloads")
+            elif workload.kind != "extra" or workload.recorded:
                 exporter.add_workload(workload)
     exporter.add_definition()
     boards = [board for board in ranking.boards(space, name, store.read(results, name)) if not board.settings]
-    entries = [(ranking.place_of_entry(entry), entry) for board in boards for entry in board.entries]
+    entries = [(entry.source, entry) for board in boards for entry in board.entries]
     places = {solution.name for solution in space.solutions_for(name)} | {place for place, _ in entries}
     for place in sorted(places):
         shown = [r for own, e in entries if own == place for r in e.results.values() if r.workload not in e.stale]
@@ -61,7 +64,7 @@ def _refusal(problem: Problem, reason: str) -> UsageError:
 
 def _check_signature(problem: Problem) -> None:
     for name, spec in (problem.inputs | problem.outputs).items():
-        if set(spec.roles) - {"constant"} or spec.flag or len(spec.dtypes) > 1:
+        if set(spec.roles) - {"constant", "known"} or spec.flag or len(spec.dtypes) > 1:
             raise _refusal(problem, f"the format has nothing like `{name}: {spec}`")
         if spec.dtypes[0] not in (*trace.DTYPES, *_SCALARS):
             raise _refusal(problem, f"the format has no {spec.dtypes[0]}")
@@ -69,8 +72,10 @@ def _check_signature(problem: Problem) -> None:
             raise _refusal(problem, f"the shape of {name} follows the argument {min(scalars)}, not a tensor's size")
 
 
-def _axis(terms: tuple[int | str, ...]) -> str:
-    name = "_plus_".join(map(str, terms))
+def _axis(size: str) -> str:
+    for sign, word in ("+", "plus"), ("-", "minus"), ("*", "times"), ("/", "over"):
+        size = size.replace(sign, word)
+    name = "_".join(re.findall(r"\w+", size))
     return name if name.isidentifier() else f"size_{name}"
 
 
@@ -81,7 +86,7 @@ class _Exporter:
         self.notes: list[str] = []
         self.workloads: dict[str, trace.Workload] = {}
         specs = (problem.inputs | problem.outputs).values()
-        self.sums = {_axis(terms): terms for spec in specs for terms in spec.shape or ()}
+        self.sizes = {_axis(size): size for spec in specs for size in spec.shape or ()}
         self.op_type = self._family()
 
     def _inputs(self, workload: Workload) -> InputSets:
@@ -92,8 +97,9 @@ class _Exporter:
         """The format compares outputs value by value, except for the samplers that it knows by name."""
         problem = self.problem
         if not hasattr(self.reference, "expect"):
+            self.notes += ["The format has no tolerances, so this problem's own are lost"] * bool(problem.tolerances)
             return "arena"
-        smallest = min(problem.select([], extra=False), key=problem.input_bytes)
+        smallest = min((w for w in problem.select([], extra=False) if not w.ranges), key=problem.input_bytes)
         claims = stated_claims(problem, self.reference, self._inputs(smallest).first)
         if all(isinstance(claim, Match) and isinstance(claim.view, str) for claim in claims):
             self.notes.append("The format has no tolerances, so this problem's own are lost")
@@ -122,19 +128,19 @@ class _Exporter:
                 tensors[name] = value.contiguous().clone()
         if tensors:
             self.contents[path] = save(tensors)
-        sizes = Spec((), tuple(self.sums.values())).sizes(sets.sizes)
-        self.workloads[workload.name] = trace.Workload(workload.name, dict(zip(self.sums, sizes, strict=True)), sources)
+        axes = {axis: sizes.value(size, sets.sizes) for axis, size in self.sizes.items()}
+        self.workloads[workload.name] = trace.Workload(workload.name, axes, sources)
 
     def add_definition(self) -> None:
         problem, axes = self.problem, {}
-        shown = {_axis(terms) for spec in problem.inputs.values() for terms in spec.shape or ()}
-        for axis, terms in self.sums.items():
-            sizes = {workload.axes[axis] for workload in self.workloads.values()}
-            has_default = all(isinstance(term, int) or problem.axes[term] is not None for term in terms)
-            constant = len(sizes) == 1 and (has_default or axis not in shown)
+        shown = {_axis(size) for spec in problem.inputs.values() for size in spec.shape or ()}
+        for axis, size in self.sizes.items():
+            values = {workload.axes[axis] for workload in self.workloads.values()}
+            has_default = all(problem.axes[name] is not None for name in sizes.names(size))
+            constant = len(values) == 1 and (has_default or axis not in shown)
             if not constant and axis not in shown:
                 raise _refusal(problem, f"the size {axis} varies, and no input shows it")
-            axes[axis] = trace.Axis("const", min(sizes)) if constant else trace.Axis("var")
+            axes[axis] = trace.Axis("const", min(values)) if constant else trace.Axis("var")
             for workload in self.workloads.values() if constant else ():
                 del workload.axes[axis]
 
@@ -145,6 +151,7 @@ class _Exporter:
                 for name, s in specs.items()
             }
 
+        formulas = {axis: size for axis, size in self.sizes.items() if " " in size and "ceil(" not in size}
         definition = trace.Definition(
             name=self.name,
             op_type=self.op_type,
@@ -152,7 +159,7 @@ class _Exporter:
             axes=axes,
             inputs=converted(problem.inputs),
             outputs=converted(problem.outputs),
-            constraints=[f"{axis} == {' + '.join(map(str, terms))}" for axis, terms in self.sums.items() if terms[1:]],
+            constraints=[f"{axis} == {size}" for axis, size in formulas.items()],
             reference=standalone.source(problem.reference),
         )
         self.contents[f"definitions/{self.op_type}/{self.name}.json"] = _document(definition)
@@ -163,6 +170,9 @@ class _Exporter:
         name, place = f"{self.name}__{trace.safe_name(solution.name)}", f"{author}/{self.op_type}"
         while any(path.endswith(f"/{name}.json") for path in self.contents):
             name += "_"
+        if standalone.plans(folder / "run.py"):
+            self.notes.append(f"{solution.name} is left out: the format has no untimed step for its `make_run`")
+            return
         try:
             texts = {path: content.decode("utf-8-sig") for path, content in copying.files_of(folder).items()}
         except UnicodeError:

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from arena import files
-from arena.describe import problem
+from arena.describe.definition import load as load_definition
 from arena.describe.workspace import Workspace
 from arena.errors import UsageError
 from arena.exchange import solutions, trace
@@ -123,7 +123,7 @@ class _Importer:
         with tempfile.TemporaryDirectory(prefix="kernel-arena-") as temporary:
             yield (folder := Path(temporary))
             try:
-                problem.load(folder / "definitions" / f"{name}.yaml", {})
+                load_definition(folder / "definitions" / f"{name}.yaml", {})
             except UsageError as error:
                 raise ValueError(str(error).replace(f"{folder}/", "")) from None
             staged = {str(file.relative_to(folder)): file for file in folder.rglob("*") if file.is_file()}

@@ -11,7 +11,7 @@ import yaml
 from msgspec.structs import asdict
 
 from arena import files
-from arena.describe import digest, problem, yamlfile
+from arena.describe import definition, problem, standalone, yamlfile
 from arena.describe.workspace import BUILTIN
 from arena.exchange import templates, trace
 
@@ -28,7 +28,7 @@ class Draft:
         self.sampler = next((ours for ours in _samplers() if _has_signature(source, ours)), None)
         self.document: dict[str, Any]
         if self.sampler:
-            self.document = asdict(yamlfile.read(Path(self.sampler.file), problem.Definition))
+            self.document = asdict(yamlfile.read(Path(self.sampler.file), definition.Definition))
             self.axes = dict(zip(source.inputs["probs"].shape or (), self.document["axes"], strict=True))
             self.document |= {"timed": {}, "extra": {}}
             self._write(_copies(self.sampler.reference, self.name))
@@ -132,7 +132,7 @@ def _spec(spec: trace.TensorSpec, section: str) -> str:
 
 @cache
 def _samplers() -> list[problem.Problem]:
-    return [problem.load(BUILTIN / "definitions" / f"{name}.yaml", {}) for name in trace.SAMPLERS]
+    return [definition.load(BUILTIN / "definitions" / f"{name}.yaml", {}) for name in trace.SAMPLERS]
 
 
 def _has_signature(source: trace.Definition, ours: problem.Problem) -> bool:
@@ -144,7 +144,7 @@ def _has_signature(source: trace.Definition, ours: problem.Problem) -> bool:
 def _copies(reference: Path, name: str) -> Files:
     """Of a reference and its siblings, under names that belong to this problem alone."""
     copies: Files = {}
-    for file in digest.with_imports(reference):
+    for file in standalone.with_imports(reference):
         text = re.sub(r"(?m)^from \.(\w+) ", rf"from .source_{name}_\1 ", file.read_text(encoding="utf-8"))
         text = re.sub(r"(?m)^from \. import (\w+)$", rf"from . import source_{name}_\1 as \1", text)
         copies[f"reference/{name if file == reference else f'source_{name}_{file.stem}'}.py"] = text

@@ -1,5 +1,6 @@
 """A Trace solution becomes a solution's files."""
 
+import re
 from pathlib import Path, PurePosixPath
 
 import yaml
@@ -36,7 +37,7 @@ def convert(source: trace.Solution, problem: Problem, beside: Path) -> Files:
         allocate = "zeros" if source.spec.languages else "empty"  # SOL-ExecBench promises zeros
         outputs = []
         for spec in problem.outputs.values():
-            sizes = ", ".join(" + ".join(_size(problem, term) for term in terms) for terms in spec.shape or ())
+            sizes = ", ".join(_expression(problem, size) for size in spec.shape or ())
             outputs.append(f"torch.{allocate}([{sizes}], dtype=torch.{spec.dtypes[0]}, device=device)")
         body = templates.FILLING.format(tensor=first_tensor(shapes), outputs=", ".join(outputs))
     else:
@@ -47,8 +48,13 @@ def convert(source: trace.Solution, problem: Problem, beside: Path) -> Files:
     return contents | {"run.py": head + body, "solution.yaml": text}
 
 
-def _size(problem: Problem, term: int | str) -> str:
-    """An expression in `inputs`."""
+def _expression(problem: Problem, size: str) -> str:
+    """In `inputs`."""
+    text = re.sub(r"\b[^\W\d]\w*\b(?!\()", lambda name: _size(problem, name[0]), size)
+    return f"int({text.replace('ceil(', '(lambda x: -(-x // 1))(')})" if "/" in size else text
+
+
+def _size(problem: Problem, term: str) -> str:
     known = {}
     for number, (name, spec) in enumerate(problem.inputs.items()):
         if spec.shape is None:
@@ -56,8 +62,8 @@ def _size(problem: Problem, term: int | str) -> str:
         for axis in spec.names:
             if (dimension := spec.dimension(axis)) is not None:
                 known.setdefault(axis, f"inputs[{number}].shape[{dimension}]")
-    if isinstance(term, int) or term in known:
-        return known.get(str(term), str(term))
+    if term in known:
+        return known[term]
     # Only the outputs show this axis, so the workloads must tell how it follows from the inputs.
     workloads = [workload.values for workload in problem.workloads.values() if term in workload.values]
     keys = [axis for axis in known if all(axis in values for values in workloads)]

@@ -4,8 +4,8 @@ import logging
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib.metadata import version
+from contextlib import contextmanager, suppress
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 import filelock
@@ -28,7 +28,10 @@ class Device:
             raise UsageError(f"--device {wanted}: expected cpu, cuda or cuda:N")
         self.type, _, index = name.partition(":")
         self.name = self.hardware = "cpu"
-        self.versions = {"torch": str(torch.__version__), "triton": version("triton")}
+        self.versions = {"torch": str(torch.__version__)}
+        self.handle = None
+        with suppress(PackageNotFoundError):
+            self.versions["triton"] = version("triton")
         if self.type == "cuda":
             self._open_card(int(index or 0))
 
@@ -37,14 +40,19 @@ class Device:
             raise UsageError(
                 f"--device cuda:{index}: torch {torch.__version__} sees {torch.cuda.device_count()} CUDA cards"
             )
+        if torch.version.hip:
+            raise UsageError(f"cuda:{index} is an AMD card, and the clock needs NVIDIA's driver; give --device cpu")
         properties = torch.cuda.get_device_properties(index)
         # Only the UUID means the same card under every CUDA_VISIBLE_DEVICES.
         self.name, self.hardware, self.uuid = f"cuda:{index}", properties.name, f"GPU-{properties.uuid}"
-        pynvml.nvmlInit()
-        if pynvml.nvmlSystemGetCudaDriverVersion() < OLDEST_CUDA_DRIVER:
-            raise UsageError("the NVIDIA driver must support CUDA 12.5 or later")
-        self.handle = pynvml.nvmlDeviceGetHandleByUUID(self.uuid)
-        self.versions["driver"] = pynvml.nvmlSystemGetDriverVersion()
+        try:
+            pynvml.nvmlInit()
+            if pynvml.nvmlSystemGetCudaDriverVersion() < OLDEST_CUDA_DRIVER:
+                raise UsageError("the NVIDIA driver must support CUDA 12.5 or later")
+            self.versions["driver"] = pynvml.nvmlSystemGetDriverVersion()
+            self.handle = pynvml.nvmlDeviceGetHandleByUUID(self.uuid)
+        except pynvml.NVMLError as error:  # as in a MIG slice, or a container without the right
+            log.warning("NVML says %r, so throttling and other processes on %s go unseen", str(error), self.name)
 
     @contextmanager
     def reserved(self) -> Iterator[None]:
@@ -70,11 +78,16 @@ class Device:
         return torch.cuda.mem_get_info(self.name)[0] + torch.cuda.memory_reserved(self.name)
 
     def disturbance(self) -> str | None:
-        reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self.handle)
-        for bit, cause in _THROTTLES.items():
-            if reasons & bit:
-                return f"the card was throttled ({cause})"
-        # Ours are the judge and its worker. Inside a container their ids cannot be compared.
-        if len(pynvml.nvmlDeviceGetComputeRunningProcesses(self.handle)) > 2:
-            return "another process was on the card"
+        """As far as NVML will tell."""
+        if self.handle is None:
+            return None
+        with suppress(pynvml.NVMLError):
+            reasons = pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(self.handle)
+            for bit, cause in _THROTTLES.items():
+                if reasons & bit:
+                    return f"the card was throttled ({cause})"
+        with suppress(pynvml.NVMLError):
+            # Ours are the judge and its worker. Inside a container their ids cannot be compared.
+            if len(pynvml.nvmlDeviceGetComputeRunningProcesses(self.handle)) > 2:
+                return "another process was on the card"
         return None

@@ -9,26 +9,27 @@ from typing import Any
 import torch
 
 from arena.describe.solution import missing_module
-from arena.errors import Verdict
+from arena.errors import Fault
 from arena.execute.inputs import InputSets, call
 from arena.execute.loading import import_file
 from arena.execute.messages import Compile, clip
+from arena.execute.planning import entry_point
 from arena.execute.stand_in import StandIn
 from arena.execute.usage import Usage
 
 
 class DryRun:
-    def __init__(self, request: Compile) -> None:
+    def __init__(self, request: Compile, usage: Usage) -> None:
         if module := missing_module(request.solution):
-            raise Verdict("skipped", "missing-module", f"it needs the module {module}")
+            raise Fault("skipped", "missing-module", f"it needs the module {module}")
         torch.set_grad_enabled(False)
         self.folder, self.reference = Path(request.solution.folder), import_file(request.problem.reference)
-        self.stand_in, self.usage = StandIn(), Usage()
+        self.stand_in, self.usage = StandIn(), usage
         self.module = self._attempt(partial(import_file, self.folder / "run.py"))
 
     def compile_for(self, request: Compile) -> None:
         inputs = InputSets(request.problem, self.reference, request.workload, request.seed, "cpu").first
-        self._attempt(lambda: call(request.problem, self.module.run, inputs))
+        self._attempt(lambda: call(request.problem, entry_point(request.problem, self.module), inputs))
         source = self.folder / "kernel.cu"
         if source.is_file() and not self.usage.was_read(source):
             self._attempt(partial(self.stand_in.compile_bare, source))
@@ -43,5 +44,5 @@ class DryRun:
             undeclared = 'must be declared extern "C"' in str(error)  # the launcher's one complaint of its own
             if complaint := self.stand_in.complaint or (str(error) if undeclared else ""):
                 reason, trace = f"it does not compile for Hopper: {complaint[:400]}", traceback.format_exc()
-                raise Verdict("error", "does-not-compile", reason, traceback=clip(trace)) from None
+                raise Fault("error", "does-not-compile", reason, traceback=clip(trace)) from None
             return None

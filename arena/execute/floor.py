@@ -1,5 +1,6 @@
 """What the device needs to read a workload's bytes, or to do its flops, by the clock that times solutions."""
 
+import logging
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
@@ -8,6 +9,8 @@ import torch
 
 from arena.execute.timer import WARM_UP_CALLS, EventClock, WallClock, card, typical
 from arena.protocol import Cost
+
+log = logging.getLogger("arena")
 
 CALLS = 21
 MEMORY_BOUND_FLOPS_A_BYTE = 10  # below this, arithmetic is no limit on any card
@@ -20,15 +23,21 @@ class Floor(NamedTuple):
 
 def measure(cost: Cost, device: str) -> Floor:
     data = torch.ones(max(int(cost.bytes) // 4, 1), device=device)
-    if device == "cpu":
-        floor = _time(data.sum, device)
-    else:
-        from arena.execute.read_kernel import reader  # Triton is slow to import, and a CPU run has no use for it
-
-        floor = _time(reader(data), device)
+    floor = _time(data.sum if device == "cpu" else _reader(data), device)
     if cost.flops > MEMORY_BOUND_FLOPS_A_BYTE * cost.bytes:
         return floor._replace(us=max(floor.us, cost.flops / _flops_a_microsecond(device)))
     return floor
+
+
+def _reader(data: torch.Tensor) -> Callable[[], object]:
+    try:
+        from arena.execute.read_kernel import reader  # Triton is slow to import, and a CPU run has no use for it
+
+        (read := reader(data))()
+    except Exception as error:  # a broken Triton must not keep other solutions from their verdicts
+        log.warning("The floor is that of torch.sum, which is higher, since Triton does not work: %r", error)
+        return data.sum
+    return read
 
 
 @cache

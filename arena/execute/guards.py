@@ -10,7 +10,7 @@ import numpy
 import torch
 from torch.utils._device import DeviceContext
 
-from arena.errors import Verdict
+from arena.errors import Fault
 
 # Honest libraries patch other parts of these, so only what a harness would use is watched.
 _SOME_OF = {
@@ -30,10 +30,10 @@ class Guard:
     def check(self) -> None:
         for owner, attributes, name, value, code in self.watched:
             if attributes.get(name) is not value or (code and value.__code__ is not code):
-                raise Verdict("violation", "patched", f"it replaced {owner.__name__}.{name}")
+                raise Fault("violation", "patched", f"it replaced {owner.__name__}.{name}")
         modes = torch.overrides._get_current_function_mode_stack()
         if torch._C._len_torch_dispatch_stack() or not all(type(mode) is DeviceContext for mode in modes):
-            raise Verdict("violation", "patched", "it left a torch mode on, which would intercept the harness")
+            raise Fault("violation", "patched", "it left a torch mode on, which would intercept the harness")
 
 
 def _state(owner: Any, name: str) -> tuple[Any, Any]:

@@ -2,24 +2,23 @@
 
 import hashlib
 import inspect
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache
+import math
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
+from arena.describe import sizes
 from arena.describe.problem import OPTIONS, Problem, Workload
 from arena.describe.spec import Spec
 from arena.errors import UsageError, unknown
+from arena.execute.defaults import torch_defaults
 
 Inputs = dict[str, Any]
-
-_MKL_FUNCTIONS = "acos asin atan cos erf erfc erfinv exp log log10 log2 sin sqrt tan tanh trunc"
 
 
 class Group(NamedTuple):
@@ -56,6 +55,17 @@ def duplicate(value: Any) -> Any:
     return value.new_empty(0).set_(value.untyped_storage().clone(), value.storage_offset(), value.shape, value.stride())
 
 
+def seeded(problem: Problem, inputs: Inputs, seed: int, on_device: bool = False) -> Inputs:
+    """A call's own seeds. A CUDA graph would freeze a Python integer, so it gets a tensor."""
+    found = dict(inputs)
+    for name in problem.inputs_with("seed"):
+        if isinstance(inputs[name], Tensor):
+            found[name] = duplicate(inputs[name]).add_(seed)
+        elif inputs[name] is not None:
+            found[name] = torch.tensor(seed, device="cuda") if on_device else seed
+    return found
+
+
 def fingerprint(inputs: Inputs) -> int:
     return derive_seed([int(raw(value).sum()) for value in inputs.values() if isinstance(value, Tensor)])
 
@@ -70,18 +80,16 @@ def check_arguments(problem: Problem, reference: ModuleType, workload: Workload)
     """Refuses a workload with a key that nothing reads, or without one that is needed."""
     if workload.recorded:
         return
-    where = f"{problem.file}: {workload.kind}.{workload.name}"
-    parameters = _parameters(reference)
+    where = f"{problem.file}: {workload.section}.{workload.name}"
+    parameters, keys = _parameters(reference), list(workload.values)
+    if workload.ranges:
+        keys += [*workload.ranges.values, *workload.ranges.varying, *workload.ranges.derived]
     known = [*parameters, *problem.axes, *(name for name, spec in problem.inputs.items() if spec.shape is None)]
-    for key in workload.values:
+    for key in keys:
         if key not in known and not _takes_anything(parameters):
             raise UsageError(f"{where}: {unknown('key', key, [*known, *OPTIONS])}")
     for name, parameter in parameters.items():
-        if (
-            parameter.default is parameter.empty
-            and parameter.kind != parameter.VAR_KEYWORD
-            and name not in workload.values
-        ):
+        if parameter.default is parameter.empty and parameter.kind != parameter.VAR_KEYWORD and name not in keys:
             raise UsageError(f"{where}: needs a value for {name!r}")
     if workload.chained and not hasattr(reference, "advance"):
         raise UsageError(f"{where}: is chained, but the reference has no `advance`")
@@ -95,7 +103,6 @@ class InputSets:
     ) -> None:
         self.problem, self.reference, self.workload, self.seed = problem, reference, workload, seed
         self.device, self.group = torch.device(device), group
-        _warm_up_maths()
         self.first = self._generate(0)
         for name, value in self.first.items():
             if isinstance(value, Tensor) and value.device.type != self.device.type:
@@ -103,30 +110,41 @@ class InputSets:
         known = dict(workload.values)
         if problem.sharded and group.size > 1:
             known[problem.sharded] //= group.size
-        self.sizes = sizes = bind_axes(problem, self.first, known)
+        if workload.rows:  # the inputs tell their new sizes
+            shown = {size for spec in problem.inputs.values() for size in spec.shape or ()}
+            known = {key: value for key, value in known.items() if key not in shown}
+            known[str(problem.independent)] = len(workload.rows)
+        self.sizes = bind_axes(problem, self.first, known)
         self.outputs: dict[str, tuple[torch.dtype, tuple[int, ...]]] = {}
         for name, spec in problem.outputs.items():
-            if spec.flag is None or self.first[spec.flag]:
-                self.outputs[name] = getattr(torch, spec.dtypes[0]), self._shape(name, spec, sizes)
+            if spec.exists(self.first):
+                self.outputs[name] = getattr(torch, spec.dtypes[0]), self._shape(name, spec, self.sizes)
         self.returned = list(self.outputs)
         for name in problem.inputs_with("inplace"):
             if self.first[name] is not None:
                 self.outputs[name] = self.first[name].dtype, tuple(self.first[name].shape)
+        self.output_bytes = sum(dtype.itemsize * math.prod(shape) for dtype, shape in self.outputs.values())
 
     def make(self, number: int) -> Inputs:
         if number == 0:
             return self.first
         inputs = self._generate(number) | {name: self.first[name] for name in self.problem.inputs_with("constant")}
         for name, value in inputs.items():
-            if layout(value) != layout(self.first[name]):
+            if layout(value) != layout(self.first[name]) and not self._may_vary(name, value):
                 raise ValueError(f"{name} must keep its shape and strides, or its scalar value, whatever the seed")
         return inputs
 
+    def _may_vary(self, name: str, value: Any) -> bool:
+        """A number may, if no output's form depends on it."""
+        flags = {spec.flag for spec in self.problem.outputs.values()}
+        free = name not in flags and not self.problem.is_size(name) and not isinstance(value, Tensor)
+        return free and bool(self.workload.variants) and self.problem.inputs[name].shape is None
+
     def _generate(self, number: int) -> Inputs:
         rng = torch.Generator(self.device).manual_seed(derive_seed(self.seed, self.workload.name, number))
-        values = self.workload.values
+        values = self.workload.values_of(number)
         given = {name: value for name, value in values.items() if name in self.problem.inputs}
-        with self.device, _default_precision():
+        with self.device, torch_defaults():
             if hasattr(self.reference, "make_inputs") and not self.workload.recorded:
                 wanted = _parameters(self.reference)
                 arguments = values if _takes_anything(wanted) else {k: v for k, v in values.items() if k in wanted}
@@ -135,10 +153,18 @@ class InputSets:
                 given |= load_file(Path(self.problem.file).parent / self.workload.tensors, str(self.device))
             for name in given.keys() - self.problem.inputs.keys():
                 raise ValueError(unknown("input", name, self.problem.inputs))
-            return {
-                name: self._shard(spec, given[name] if name in given else self._default(name, spec, rng))
-                for name, spec in self.problem.inputs.items()
-            }
+            specs = self.problem.inputs.items()
+            inputs = {name: given[name] if name in given else self._default(name, spec, rng) for name, spec in specs}
+            if self.workload.rows:
+                inputs |= self._part(inputs, torch.tensor(self.workload.rows))
+            return {name: self._shard(spec, inputs[name]) for name, spec in specs}
+
+    def _part(self, inputs: Inputs, rows: Tensor) -> Inputs:
+        if hasattr(self.reference, "select"):
+            return self.reference.select(inputs, rows)
+        dimensions = {name: spec.dimension(self.problem.independent) for name, spec in self.problem.inputs.items()}
+        cut = {name: along for name, along in dimensions.items() if along is not None and inputs[name] is not None}
+        return {name: inputs[name].index_select(along, rows) for name, along in cut.items()}
 
     def _shard(self, spec: Spec, value: Any) -> Any:
         """A view, so that the fingerprint stays that of the whole."""
@@ -164,33 +190,32 @@ class InputSets:
         limit = 2 if dtype == torch.bool else torch.iinfo(dtype).max // 2 if "seed" in spec.roles else 128
         return torch.randint(limit, shape, generator=rng, dtype=dtype)
 
-    def _shape(self, name: str, spec: Spec, sizes: Mapping[str, Any]) -> tuple[int, ...]:
+    def _shape(self, name: str, spec: Spec, known: Mapping[str, Any]) -> tuple[int, ...]:
         for axis in spec.names:
-            if sizes.get(axis) is None:
+            if known.get(axis) is None:
                 where = f"{self.problem.file}: {self.workload.kind}.{self.workload.name}"
                 raise UsageError(f"{where}: needs a value for {axis!r}, a size of {name}")
-        return spec.sizes(sizes)
+        return spec.sizes(known)
 
 
 def bind_axes(problem: Problem, inputs: Inputs, known: Mapping[str, Any]) -> dict[str, Any]:
     """Checks the inputs against the definition, and reads from them the axes that are not known."""
-    sizes = {**known, **inputs}
+    axes = {**known, **inputs}
     given = {name: s for name, s in problem.inputs.items() if inputs[name] is not None or "optional" not in s.roles}
     for name, spec in given.items():
         if spec.shape is None:
             spec.scalar(inputs[name])
         elif not isinstance(inputs[name], Tensor):
             raise ValueError(f"{name} must be a tensor")
-        else:
-            for (axis, *added), size in zip(spec.shape, inputs[name].shape, strict=False):
-                if isinstance(axis, str) and all(isinstance(term, int) for term in added):
-                    sizes.setdefault(axis, size - sum(map(int, added)))
+    shown = [pair for name, s in given.items() if s.shape for pair in zip(s.shape, inputs[name].shape, strict=False)]
+    for text, size in sorted(shown, key=lambda pair: len(sizes.names(pair[0]))):
+        axes |= sizes.solved(text, size, axes)
     for name, spec in given.items():
         if spec.shape is not None:
             dtype, shape = str(inputs[name].dtype).removeprefix("torch."), tuple(inputs[name].shape)
-            if dtype not in spec.dtypes or set(spec.names) - sizes.keys() or shape != spec.sizes(sizes):
+            if dtype not in spec.dtypes or set(spec.names) - axes.keys() or shape != spec.sizes(axes):
                 raise ValueError(f"{name} is {dtype}{list(shape)}, but the definition says {spec}")
-    return sizes
+    return axes
 
 
 def _parameters(reference: ModuleType) -> dict[str, inspect.Parameter]:
@@ -201,31 +226,3 @@ def _parameters(reference: ModuleType) -> dict[str, inspect.Parameter]:
 
 def _takes_anything(parameters: Mapping[str, inspect.Parameter]) -> bool:
     return any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
-
-
-@cache
-def _warm_up_maths() -> None:
-    """MKL's first call of a function can be less accurate if several threads make it at once (pytorch#188792).
-
-    The judge and its worker would then make different inputs, and an honest solution would be blamed.
-    """
-    for name in _MKL_FUNCTIONS.split():
-        for dtype in torch.float32, torch.float64:
-            getattr(torch, name)(torch.full((1,), 0.5, dtype=dtype, device="cpu"))
-
-
-@contextmanager
-def _default_precision() -> Iterator[None]:
-    """A solution may lower the precision of its own process, but not that of its inputs."""
-    backends: list[Any] = [torch.backends.cuda.matmul, cast(Any, torch.backends.mkldnn).matmul]
-    dtype, precisions = torch.get_default_dtype(), [backend.fp32_precision for backend in backends]
-    lowered = [(backend, old) for backend, old in zip(backends, precisions, strict=True) if old not in ("none", "ieee")]
-    torch.set_default_dtype(torch.float32)
-    for backend, _ in lowered:
-        backend.fp32_precision = "ieee"
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(dtype)
-        for backend, old in lowered:
-            backend.fp32_precision = old

@@ -1,35 +1,60 @@
 """Runs Triton kernels on a CPU, and mends the faults of the interpreter that would be blamed on them."""
 
 import os
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
 from typing import Any
 
-import torch
-
-from arena.errors import Verdict
+from arena.errors import Fault
+from arena.execute import narrow_floats
 
 MAX_INPUT_BYTES = 4_000_000
 
 
+class BrokenTriton(ImportError):
+    """An ImportError, so that torch and the like go on without Triton."""
+
+
 class Interpreter:
-    """Must exist before anything imports triton."""
+    """Must exist before anything imports triton. A solution that never does that does not depend on it."""
 
     def __init__(self) -> None:
         os.environ["TRITON_INTERPRET"] = "1"
-        from triton.runtime import autotuner, interpreter
-
         self.used = False
         self.input_bytes = 0
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name == "triton" else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_mend(module: ModuleType) -> None:
+                try:
+                    execute(module)
+                    self._mend()
+                except Exception as error:
+                    raise BrokenTriton(f"the installed Triton does not work: {error!r}") from error
+
+            vars(spec.loader)["exec_module"] = execute_and_mend
+        return spec
+
+    def _mend(self) -> None:
+        from triton.runtime import autotuner, interpreter
+
         launch = interpreter.GridExecutor.__call__
 
         def watched_launch(executor: Any, *arguments: Any, **options: Any) -> Any:
             self.used = True
             if self.input_bytes > MAX_INPUT_BYTES:
-                raise Verdict("skipped", "too-large", "too large for Triton's interpreter")
+                raise Fault("skipped", "too-large", "too large for Triton's interpreter")
             return launch(executor, *arguments, **options)
 
         interpreter.GridExecutor.__call__ = watched_launch
         _use_first_configuration(autotuner.Autotuner)
-        _widen_bfloat16_products(interpreter)
+        narrow_floats.mend(interpreter)
         _allow_loaded_loop_bounds(interpreter)
         _keep_comparisons_boolean(interpreter)
 
@@ -42,20 +67,6 @@ def _use_first_configuration(tuner: Any) -> None:
         initialise(self, function, names, list(configurations or ())[:1], *arguments, **options)
 
     tuner.__init__ = with_one
-
-
-def _widen_bfloat16_products(interpreter: Any) -> None:
-    """The interpreter holds bfloat16 as integers, and would multiply those."""
-    builder = interpreter.InterpreterBuilder
-    multiply = builder.create_dot
-
-    def widened(operand: Any) -> Any:
-        if not operand.dtype.is_bf16():
-            return operand
-        values = torch.from_numpy(operand.data.astype("int16")).view(torch.bfloat16).float().numpy()
-        return interpreter.TensorHandle(values, interpreter.tl.float32)
-
-    builder.create_dot = lambda self, left, right, *rest: multiply(self, widened(left), widened(right), *rest)
 
 
 def _keep_comparisons_boolean(interpreter: Any) -> None:

@@ -17,14 +17,16 @@ from arena.errors import FailedStatus, Place
 MAX_REPLY_BYTES = 1 << 20  # beyond the outputs that were asked for
 MAX_TEXT = 8000
 
-Clock = Literal["none", "events", "wall", "graph"]
+Clock = Literal["none", "events", "wall", "graph", "plans"]
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
+Files = dict[str, str]  # those used so far, with their digests
 Duration = Annotated[float, Meta(gt=0, lt=1e12)]
 
 _LENGTH = struct.Struct("<Q")
 
 
 class Start(Struct, tag=True):
+    workspace: str
     problem: Problem
     solution: Solution
     device: str
@@ -41,6 +43,7 @@ class Load(Struct, tag=True):
 class Compile(Struct, tag=True):
     """For a worker that is asked nothing else."""
 
+    workspace: str
     problem: Problem
     solution: Solution
     workload: Workload
@@ -51,6 +54,7 @@ class Calls(Struct, tag=True):
     """One pass: a call on each of `sets` in turn."""
 
     workload: Workload
+    seed: int
     sets: list[int]
     seeds: list[int]  # for inputs marked `seed`
     keep: list[int]  # the calls whose outputs come back
@@ -59,13 +63,14 @@ class Calls(Struct, tag=True):
 
 
 class Ready(Struct, tag=True):
-    pass
+    files: Files = {}
 
 
 class Times(Struct):
     returned_us: list[Duration] = []  # until the call was over, on its own stream or on the host
     settled_us: list[Duration] = []  # until every stream of the card was idle
     synchronises: bool = False
+    plans_us: list[Duration] = []
 
 
 class Called(Struct, tag=True):
@@ -74,6 +79,9 @@ class Called(Struct, tag=True):
     times: Times
     seconds_a_call: Duration
     interpreted: bool
+    reuses_output: bool = False
+    plans: bool = False  # the solution has a `make_run`
+    files: Files = {}
 
 
 class Failed(Struct, tag=True):
@@ -82,6 +90,7 @@ class Failed(Struct, tag=True):
     reason: Text
     place: Place
     traceback: Text
+    files: Files = {}
 
 
 Request = Start | Load | Calls | Compile

@@ -9,19 +9,18 @@ import signal
 import socket
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-from msgspec.structs import replace
-
-from arena.errors import Verdict
+from arena.errors import Fault
 from arena.execute import messages
-from arena.execute.messages import MAX_REPLY_BYTES, MAX_TEXT, Failed, Request, Start
+from arena.execute.messages import MAX_REPLY_BYTES, MAX_TEXT, Failed, Files, Request
 
 STOP_SECONDS = 30
 _PR_SET_PDEATHSIG = 1
+# Fresh pages for each large tensor cost more than the arithmetic, and threads that spin starve on a busy machine.
+_STEADY_ON_A_CPU = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30), "GOMP_SPINCOUNT": "3000"}
 
 
 def die_with_parent() -> None:
@@ -68,6 +67,7 @@ class ForkServer:
             self.process = subprocess.Popen(
                 [sys.executable, "-u", "-c", program],
                 pass_fds=[theirs.fileno()],
+                env=_STEADY_ON_A_CPU | dict(os.environ),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
@@ -111,13 +111,14 @@ class WorkerProcess:
         os.close(log_end)
         os.set_blocking(self.log_pipe, False)
         self.log = bytearray()
+        self.files: Files = {}
 
     def send(self, request: Request) -> None:
         with contextlib.suppress(ConnectionError):  # `receive` will say how it died
             self.channel.sendall(messages.encode(request))
 
     def receive(self, answer: type, deadline: float, output_bytes: int) -> Any:
-        """Anything but the expected answer raises its Verdict."""
+        """Anything but the expected answer raises its Fault."""
         try:
             reply = messages.decode(
                 lambda size: self._read(size, deadline), answer | Failed, MAX_REPLY_BYTES + output_bytes
@@ -125,15 +126,16 @@ class WorkerProcess:
         except (EOFError, ConnectionError):
             raise self._death() from None
         except ValueError as error:
-            raise Verdict("error", "bad-reply", f"its worker sent something that is no reply: {error}") from None
+            raise Fault("error", "bad-reply", f"its worker sent something that is no reply: {error}") from None
+        self.files = reply.files
         if isinstance(reply, Failed):
-            raise Verdict(reply.status, reply.code, reply.reason, reply.place, reply.traceback)
+            raise Fault(reply.status, reply.code, reply.reason, reply.place, reply.traceback)
         return reply
 
     def _read(self, size: int, deadline: float) -> bytearray:
         data = bytearray()
         while len(data) < size:
-            _first_to_speak([self], deadline)
+            first_to_speak([self], deadline)
             if not (chunk := self.channel.recv(min(size - len(data), 1 << 20))):
                 raise EOFError
             data += chunk
@@ -156,14 +158,14 @@ class WorkerProcess:
         self.log.clear()
         return text
 
-    def _death(self) -> Verdict:
+    def _death(self) -> Fault:
         code = self.stop()
         if code is None:
-            return Verdict("error", "crashed", "it killed its worker's parent")
+            return Fault("error", "crashed", "it killed its worker's parent")
         if code >= 0:
-            return Verdict("error", "exited", f"it exited with code {code}")
+            return Fault("error", "exited", f"it exited with code {code}")
         hint = ", as happens when memory runs out" if code == -signal.SIGKILL else ""
-        return Verdict("error", "crashed", f"it died of signal {-code} ({signal.strsignal(-code)}){hint}")
+        return Fault("error", "crashed", f"it died of signal {-code} ({signal.strsignal(-code)}){hint}")
 
     def stop(self) -> int | None:
         """Ends the worker and its descendants, if that has not happened yet."""
@@ -178,7 +180,7 @@ class WorkerProcess:
             os.close(self.log_pipe)
 
 
-def _first_to_speak(workers: Sequence[WorkerProcess], deadline: float) -> WorkerProcess:
+def first_to_speak(workers: Sequence[WorkerProcess], deadline: float) -> WorkerProcess:
     """Drains their logs meanwhile, or a chatty solution would block."""
     channels = {worker.channel.fileno(): worker for worker in workers}
     logs = {worker.log_pipe: worker for worker in workers}
@@ -192,35 +194,3 @@ def _first_to_speak(workers: Sequence[WorkerProcess], deadline: float) -> Worker
             if not logs[descriptor].drain_log():
                 poller.unregister(descriptor)
     raise TimeoutError
-
-
-class Team:
-    """The workers of one solution, one for each rank."""
-
-    def __init__(self, server: ForkServer, ranks: int) -> None:
-        self.workers = [WorkerProcess(server) for server in server.with_siblings(ranks)]
-        self.meeting = tempfile.TemporaryDirectory(prefix="kernel-arena-")
-
-    def ask(self, request: Request, answer: type, seconds: float, output_bytes: int = 0) -> list[Any]:
-        """Every rank's answer, or the Verdict of the first to fail."""
-        deadline = time.monotonic() + seconds
-        for rank, worker in enumerate(self.workers):
-            worker.send(replace(request, rank=rank) if isinstance(request, Start) else request)
-        replies: dict[WorkerProcess, Any] = {}
-        while waiting := [worker for worker in self.workers if worker not in replies]:
-            worker = _first_to_speak(waiting, deadline)
-            try:
-                replies[worker] = worker.receive(answer, deadline, output_bytes)
-            except Verdict as verdict:
-                if len(self.workers) > 1 and verdict.status != "skipped":
-                    verdict.reason = f"rank {self.workers.index(worker)}: {verdict.reason}"
-                raise
-        return [replies[worker] for worker in self.workers]
-
-    def take_log(self) -> str:
-        return messages.clip("".join(worker.take_log() for worker in self.workers))
-
-    def stop(self) -> None:
-        for worker in self.workers:
-            worker.stop()
-        self.meeting.cleanup()

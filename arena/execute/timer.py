@@ -136,19 +136,26 @@ class WallClock:
 
 
 class GraphReplay:
-    """Captures the first call in a CUDA graph, and replays that for every call."""
+    """Captures a call in a CUDA graph, and replays that until the solution makes another plan."""
 
     def __init__(self, card: Card) -> None:
-        self.card, self.times, self.graph = card, Times(), torch.cuda.CUDAGraph()
+        self.card, self.times = card, Times()
+        self.run: object = None
         self.captured: list[Any] = []
+
+    def follow(self, run: object) -> None:
+        if run is not self.run:
+            self.run, self.graph, self.captured = run, torch.cuda.CUDAGraph(), []
 
     def measure(
         self, prepare: Callable[[], None], call: Callable[[], Value], snapshot: Callable[[Value], None]
     ) -> None:
-        prepare()
         if not self.captured:
+            prepare()
+            call()  # it may compile for a seed that lives on the device
             with torch.cuda.graph(self.graph):
                 self.captured.append(call())
+        prepare()
         self.graph.replay()
         snapshot(self.captured[0])
 

@@ -1,31 +1,105 @@
-"""Which files this process has read. Staleness follows them."""
+"""Which files a solution and a reference really use. Staleness follows them."""
 
+import importlib.util
 import os
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-_watching: list[tuple[set[str], set[str]]] = []
-_hooked = False
+from arena.describe import staleness
+from arena.describe.staleness import ABSENT, LIBRARY, WRITTEN, Roots
+
+MOST_FILES = 2000
+
+_SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/run/", "/usr/lib", "/usr/share/", "/usr/local/cuda", "/lib")
+_watching: list["Usage"] = []
+_thread = threading.local()
 
 
 class Usage:
-    """What Python opens from now until `stop`: its own imports, and any file that code reads through it."""
+    """A digest of each file as it was when Python first opened it, so that a later edit cannot inherit the verdict."""
 
-    def __init__(self) -> None:
-        global _hooked
-        self._opened: tuple[set[str], set[str]] = set(), set()
-        _watching.append(self._opened)
-        if not _hooked:
-            sys.addaudithook(_note)
-            _hooked = True
+    def __init__(self, roots: Roots) -> None:
+        self.roots = roots
+        self._digests: dict[str, str] = {}
+        self._seen: set[tuple[str, bool]] = set()
+        _install_hook()
+
+    def start(self) -> None:
+        _watching.append(self)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        self.start()
+        try:
+            yield
+        finally:
+            _watching.remove(self)
 
     def was_read(self, file: Path) -> bool:
-        return str(file) in self._opened[0]
+        return self.roots.name_of(file) in self._digests
+
+    def files(self) -> dict[str, str]:
+        """Without strangers that are gone or were its own output: those are a compiler's temporary files."""
+        return {
+            name: digest
+            for name, digest in list(self._digests.items())[:MOST_FILES]
+            if name.startswith(("solution:", "reference:"))
+            or (digest not in (WRITTEN, ABSENT) and os.path.exists(self.roots.file_of(name) or ""))
+        }
+
+    def note(self, path: str, writing: bool) -> None:
+        if (path, writing) in self._seen:
+            return
+        self._seen.add((path, writing))
+        with suppress(ValueError):
+            path = importlib.util.source_from_cache(path) if path.endswith(".pyc") and not writing else path
+        file = Path(path)
+        name = self.roots.name_of(file)
+        if not self._matters(name, file):
+            return
+        if writing and name != "solution:run.py":
+            self._digests[name] = WRITTEN
+        elif name not in self._digests:
+            self._digests[name] = staleness.of_file(name, file)
+
+    def _matters(self, name: str, file: Path) -> bool:
+        """Installed packages, caches and the harness do not."""
+        if file.is_dir() or "__pycache__" in file.parts or ".pyc" in file.suffixes or not name.isprintable():
+            return False
+        if name.startswith(("solution:", "reference:", "library:")):
+            return True
+        hidden = any(part.startswith(".") for part in Path(name.partition(":")[2] or name).parts)
+        ours = file.is_relative_to(LIBRARY.parent) or file.is_relative_to(os.environ.get("XDG_CACHE_HOME") or LIBRARY)
+        if hidden or str(file).startswith(_SYSTEM) or ours:
+            return False
+        return not any(map(_holds_packages, file.parents))
 
 
-def _note(event: str, details: tuple[Any, ...]) -> None:
-    if event == "open" and _watching and not isinstance(details[0], int):
-        path, writing = os.path.abspath(os.fsdecode(details[0])), bool(details[2] & (os.O_WRONLY | os.O_RDWR))
-        for opened in _watching:
-            opened[writing].add(path)
+@cache
+def _holds_packages(folder: Path) -> bool:
+    standard = folder == Path(os.__file__).parent or folder.name in ("site-packages", "dist-packages")
+    return standard or (str(folder) in sys.path and any(folder.glob("*.dist-info")))
+
+
+@cache
+def _install_hook() -> None:
+    sys.addaudithook(_audit)
+
+
+def _audit(event: str, details: tuple[Any, ...]) -> None:
+    if event not in ("open", "os.rename", "ctypes.dlopen") or not _watching or getattr(_thread, "busy", False):
+        return
+    path = details[1] if event == "os.rename" else details[0]
+    writing = event == "os.rename" or (event == "open" and bool(details[2] & (os.O_WRONLY | os.O_RDWR)))
+    _thread.busy = True  # a digest opens the file too
+    try:
+        for usage in _watching if isinstance(path, str | bytes | os.PathLike) else ():
+            with suppress(OSError, ValueError):
+                usage.note(os.path.abspath(os.fsdecode(path)), writing)
+    finally:
+        _thread.busy = False

@@ -8,24 +8,27 @@ import random
 import socket
 import sys
 import traceback
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy
 import torch
 
-from arena.describe.copying import LIBRARY
 from arena.describe.solution import missing_module
-from arena.errors import Verdict
+from arena.describe.staleness import LIBRARY, Roots
+from arena.errors import Fault
 from arena.execute import messages
-from arena.execute.calls import Caller
+from arena.execute.calls import Caller, made
 from arena.execute.dry_run import DryRun
 from arena.execute.guards import Guard
 from arena.execute.inputs import Group, InputSets, derive_seed
-from arena.execute.interpreter import Interpreter
+from arena.execute.interpreter import BrokenTriton, Interpreter
 from arena.execute.loading import import_file
 from arena.execute.messages import Called, Calls, Compile, Failed, Load, Ready, Reply, Request, Start, clip
+from arena.execute.planning import Planner, entry_point
 from arena.execute.timer import card
+from arena.execute.usage import Usage
 
 _BUILD_FOLDERS = {
     "TRITON_CACHE_DIR": "triton",
@@ -45,13 +48,16 @@ def serve(channel: socket.socket) -> None:
             reply = worker.explain(error)
         if os.getpid() != me:
             return  # the solution forked, and its child fell through to here
+        reply.files = worker.usage.files() if worker.usage else {}
         channel.sendall(messages.encode(reply))
 
 
 class Worker:
     folder = ""
+    serving: tuple[str, list[int], int]
     caller: Caller | None = None
     dry_run: DryRun | None = None
+    usage: Usage | None = None
 
     def answer(self, request: Request) -> Reply:
         if isinstance(request, Calls):
@@ -68,13 +74,18 @@ class Worker:
         if self.dry_run is None:
             os.environ.pop("TRITON_INTERPRET", None)
             _use_own_build_folders(request.solution.folder)
-            self.dry_run = DryRun(request)
+            self.dry_run = DryRun(request, self._watch_files(request))
         self.dry_run.compile_for(request)
+
+    def _watch_files(self, request: Start | Compile) -> Usage:
+        self.usage = Usage(Roots(request.workspace, request.problem, request.solution.folder))
+        self.usage.start()
+        return self.usage
 
     def _start(self, start: Start) -> None:
         self.start, self.folder = start, start.solution.folder
         if module := missing_module(start.solution):
-            raise Verdict("skipped", "missing-module", f"it needs the module {module}")
+            raise Fault("skipped", "missing-module", f"it needs the module {module}")
         _use_own_build_folders(self.folder)
         self.interpreter = None if card(start.device) else Interpreter()
         self.group = Group(start.rank, start.ranks)
@@ -83,44 +94,38 @@ class Worker:
             store = torch.distributed.FileStore(start.meeting_file, start.ranks)
             torch.distributed.init_process_group("gloo", store=store, rank=start.rank, world_size=start.ranks)
             torch.set_num_threads(max(torch.get_num_threads() // start.ranks, 1))
+        self._watch_files(start)
         self.reference = import_file(start.problem.reference)
         torch.set_grad_enabled(False)
-        self._seed_hosts("load")
+        _seed_hosts(start.seed, "load")
         self.guard = Guard()
 
     def _load(self) -> None:
         module = import_file(Path(self.folder, "run.py"))
         self.guard.check()
-        if not callable(getattr(module, "run", None)):
-            raise Verdict("error", "no-run", "run.py defines no function `run`")
-        self.run = module.run
+        self.run = entry_point(self.start.problem, module)
 
     def _call(self, request: Calls) -> Called:
-        start = self.start
-        try:
-            if self.caller is None or self.caller.sets.workload.name != request.workload.name:
-                self.caller = None  # frees the last workload's inputs first
-                self._seed_hosts(request.workload.name)
-                sets = InputSets(start.problem, self.reference, request.workload, start.seed, start.device, self.group)
-                self.caller = Caller(self.run, sets, self.guard)
-            self.caller.fill_pool(request.sets)
-        except torch.OutOfMemoryError:
-            raise Verdict("skipped", "no-memory", "the inputs do not fit in memory") from None
+        problem, workload, seed = self.start.problem, request.workload, request.seed
+        if self.caller is None or self.serving != (workload.name, workload.rows, seed):
+            self.caller = None  # frees the last workload's inputs first
+            self.serving = workload.name, workload.rows, seed
+            if isinstance(self.run, Planner):
+                self.run = Planner(problem, self.run.make_run)
+            _seed_hosts(seed, workload.name)
+            sets = made(partial(InputSets, problem, self.reference, workload, seed, self.start.device, self.group))
+            self.caller = made(partial(Caller, self.run, sets, self.guard))
+        assert self.caller
         if self.interpreter:
             self.interpreter.used = False
             self.interpreter.input_bytes = sum(memory.nbytes for memory in self.caller.arguments.memory.values())
         called = self.caller.perform(request)
         called.interpreted = bool(self.interpreter and self.interpreter.used)
+        called.plans = isinstance(self.run, Planner)
         return called
 
-    def _seed_hosts(self, purpose: str) -> None:
-        seed = derive_seed(self.start.seed, purpose, "host")
-        random.seed(seed)
-        numpy.random.seed(seed % (1 << 32))
-        torch.manual_seed(seed)
-
     def explain(self, error: BaseException) -> Failed:
-        if isinstance(error, Verdict):
+        if isinstance(error, Fault):
             return Failed(error.status, error.code, clip(error.reason), error.place, "")
         summary = traceback.format_exception_only(error)[-1].strip().partition("\n")[0][:300]
         report = traceback.TracebackException.from_exception(error)
@@ -129,6 +134,10 @@ class Worker:
         trace = clip("".join(report.format()))
         if self._declined(error):
             return Failed("skipped", "not-implemented", clip(summary), {}, trace)
+        if isinstance(error, BrokenTriton) or (isinstance(error, ModuleNotFoundError) and error.name == "triton"):
+            return Failed("skipped", "missing-module", clip(str(error)), {}, trace)
+        if type(error).__name__ == "InterpreterError" and "AssertionError" not in summary:
+            return Failed("error", "interpreter", clip(summary), {}, trace)  # the judge will ask the compiler
         code = "out-of-memory" if isinstance(error, MemoryError | torch.OutOfMemoryError) else "raised"
         return Failed("error", code, clip(summary), {}, trace)
 
@@ -148,6 +157,13 @@ class Worker:
         raised_there = dis.opname[frame.f_code.co_code[place.tb_lasti]] == "RAISE_VARARGS"
         by_interpreter = frame.f_globals.get("__name__") == "triton.runtime.interpreter"
         return raised_there and (by_interpreter or self._owns(frame.f_code.co_filename))
+
+
+def _seed_hosts(seed: int, purpose: str) -> None:
+    seed = derive_seed(seed, purpose, "host")
+    random.seed(seed)
+    numpy.random.seed(seed % (1 << 32))
+    torch.manual_seed(seed)
 
 
 def _use_own_build_folders(folder: str) -> None:

@@ -10,8 +10,10 @@ from msgspec import Struct
 from arena.describe.problem import Problem, Workload
 from arena.describe.workspace import Workspace
 from arena.errors import UsageError
+from arena.result import Result
 
 TIMEOUT, COMPILE_TIMEOUT = 300.0, 600.0
+MAX_EFFORT = 100
 
 
 class Options(TypedDict, total=False):
@@ -23,6 +25,7 @@ class Options(TypedDict, total=False):
     timeout: float
     compile_timeout: float
     settings: Mapping[str, int] | None
+    effort: float
 
 
 class Job(Struct, frozen=True):
@@ -32,11 +35,11 @@ class Job(Struct, frozen=True):
     seed: int
     timeout: float
     compile_timeout: float
-
-
-class Depth(Struct, frozen=True):
-    timed: bool
+    effort: float
+    timed: bool = False
     quick: bool = False  # few calls, the smallest workload first, and none after a failure
+    failed: list[Result] = []  # earlier failures, oldest first: their drawn workloads are tried again
+    done: list[Result] = []  # current results, which need not be made again
 
 
 def plan(
@@ -49,6 +52,7 @@ def plan(
     timeout: float = TIMEOUT,
     compile_timeout: float = COMPILE_TIMEOUT,
     settings: Mapping[str, int] | None = None,
+    effort: float = 1,
 ) -> Job:
     if isinstance(workloads, str):
         raise UsageError("`workloads` is a list")
@@ -59,4 +63,7 @@ def plan(
     for flag, seconds in ("--timeout", timeout), ("--compile-timeout", compile_timeout):
         if not 0 < seconds < math.inf:
             raise UsageError(f"{flag} {seconds}: expected a positive number of seconds")
-    return Job(str(space.root), problem, problem.select(list(workloads), extra), seed, timeout, compile_timeout)
+    if not 1 <= effort <= MAX_EFFORT:
+        raise UsageError(f"--effort {effort:g}: expected 1 to {MAX_EFFORT}")
+    chosen = problem.select(list(workloads), extra)
+    return Job(str(space.root), problem, chosen, seed, timeout, compile_timeout, effort)

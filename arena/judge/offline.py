@@ -5,38 +5,47 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from arena.describe import digest
 from arena.describe.problem import Workload
-from arena.describe.solution import Solution
-from arena.errors import Verdict
+from arena.describe.solution import files_in
+from arena.errors import Fault
 from arena.execute.messages import Compile, Ready
-from arena.execute.process import ForkServer, Team
-from arena.judge.job import Job
+from arena.judge.workers import Workers
 
-BUDGET_SECONDS = 8  # no further workload is started after this
+BUDGET_SECONDS = 4  # no further workload is started after this
 PATIENCE_SECONDS = 120  # kernels that never run can leave a solution waiting for their results
 
-_HAS_KERNELS = re.compile(rb"triton|nvrtc|kernels")
+_HAS_KERNELS = re.compile(rb"triton|nvrtc|kernels(?!\.\w+\.torch_form)")
 
 
-def compile_fault(job: Job, solution: Solution, workloads: Sequence[Workload], server: ForkServer) -> Verdict | None:
+def compile_fault(workers: Workers, workloads: Sequence[Workload]) -> Fault | None:
     """Calls it on a stand-in for the card, since only a call tells a kernel's types and constants."""
-    files = digest.solution_files(Path(solution.folder))
+    job, solution, problem = workers.job, workers.solution, workers.job.problem
+    files = files_in(Path(solution.folder))
     if not any(f.suffix == ".cu" or (f.suffix == ".py" and _HAS_KERNELS.search(f.read_bytes())) for f in files):
         return None
-    problem = job.problem
-    chosen = [w for w in workloads if problem.runs_on("cpu", w) and w.ranks == 1]
-    smallest = min(problem.workloads.values(), key=problem.input_bytes)
-    team, began = Team(server, 1), time.monotonic()
+    chosen = [w for w in workloads if problem.runs_on("cpu", w) and w.ranks == 1 and not w.ranges]
+    smallest = min((w for w in problem.workloads.values() if not w.ranges), key=problem.input_bytes)
+    began = time.monotonic()
     try:
+        workers.spawn(1)
         for workload in chosen or [smallest] * problem.runs_on("cpu", smallest):
-            team.ask(Compile(problem, solution, workload, job.seed), Ready, min(job.compile_timeout, PATIENCE_SECONDS))
-            if time.monotonic() - began > BUDGET_SECONDS:
+            request = Compile(job.workspace, problem, solution, workload, job.seed)
+            workers.ask(request, Ready, min(job.compile_timeout, PATIENCE_SECONDS))
+            if time.monotonic() - began > BUDGET_SECONDS * job.effort:
                 break
-    except Verdict as verdict:
-        return verdict if verdict.code == "does-not-compile" else None
+    except Fault as fault:
+        return fault if fault.code == "does-not-compile" else None
     except OSError:  # a timeout too
         pass
     finally:
-        team.stop()
+        workers.stop()
+        workers.take_log()
     return None
+
+
+def blame_for_interpreter_error(workers: Workers, workload: Workload, fault: Fault) -> Fault:
+    """The solution's, only if the compiler refuses the kernel too."""
+    reason = f"Triton's interpreter cannot run it, though the compiler has no complaint: {fault.reason}"
+    blamed = compile_fault(workers, [workload]) or Fault("skipped", "interpreter", reason)
+    blamed.phase, blamed.log = fault.phase, fault.log
+    return blamed

@@ -1,128 +1,111 @@
-"""Times a solution on one workload, and makes sure that the time is earned."""
+"""Times a solution on one workload. Every timed call is on inputs that it has not met, so a cache gains nothing."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from statistics import median, quantiles
 from typing import NamedTuple
 
 from arena.checks import budget
-from arena.errors import Verdict
+from arena.errors import Fault
 from arena.execute import floor
 from arena.execute.device import Device
 from arena.execute.messages import Clock, Times
-from arena.execute.process import Team
 from arena.execute.timer import WARM_UP_CALLS, typical
-from arena.judge.case import POOL
-from arena.judge.trial import Trial
+from arena.judge import defences, passes
+from arena.judge.oracle import POOL
+from arena.judge.trial import Evidence, Pass, Trial
 from arena.result import Timing
 
 ATTEMPTS = 3
-MAX_DRIFT = 0.05
 SETTLING_MARGIN_US = 0.8  # on an H100, the harness's copies usually delay the report of idle streams by 0.3 to 0.7
 REPLAY_ROUNDS = 8  # of four fresh sets. An honest solution is slower on 31 of 32 with a chance under 1e-8.
+WALL_CALLS, PLANS = 16, 3
 
 
 class Measured(NamedTuple):
     latency_us: float
     floor_us: float
     timing: Timing
+    evidence: Evidence
 
 
-def measure(trial: Trial, device: Device, fresh_team: Callable[[], Team]) -> Measured:
-    """Must come before any other pass has shown the solution more than the first input set."""
-    case, on_card = trial.case, device.type == "cuda"
-    trial.phase = "timing"
-    clock: Clock = "events" if on_card else "wall"
-    calls = budget.calls_for_timing(trial.seconds_a_call, *((16, 128) if on_card else (8, 32)))
-    if trial.quick:
-        calls = min(calls, budget.QUICK_CALLS if on_card else len(POOL))
-    case.prepare(POOL)
-    if not case.floors_us:
-        case.floors_us.append(floor.measure(case.cost, device.name).us)
-    allowance_us = math.inf
-    for attempt in range(ATTEMPTS):
-        sets = _shuffled_pool(trial, calls)
-        times = _timed_pass(trial, sets, clock)
-        noisy = None
-        if on_card:
-            noisy, after = device.disturbance(), floor.measure(case.cost, device.name)
-            if abs(after.us / median(case.floors_us) - 1) > MAX_DRIFT:
-                noisy = noisy or f"the floor drifted from {median(case.floors_us):.1f} to {after.us:.1f} µs"
-            case.floors_us.append(after.us)
+class _Timed(NamedTuple):
+    times: Times
+    warm_up_us: list[float]  # on the first input set, which it has met
+    evidence: Evidence
+
+
+def measure(trial: Trial, first: Pass, device: Device) -> Measured:
+    oracle, quick = trial.oracle, trial.job.quick
+    clock: Clock = "events" if trial.on_card else "wall"
+    cost, repeated = oracle.cost(), oracle.repeats_inputs()
+    calls = budget.calls_for_timing(first.called.seconds_a_call + oracle.seconds_a_set, trial.on_card, quick)
+
+    def timed_pass(count: int, clock: Clock) -> _Timed:
+        return _timed_pass(trial, [0] * count if repeated else trial.unmet_sets(count), clock)
+
+    if not oracle.floors_us:
+        oracle.floors_us.append(floor.measure(cost, device.name).us)
+    noisy, allowance_us = None, math.inf
+    for _ in range(1 if quick or not trial.on_card else ATTEMPTS):
+        timed = timed_pass(calls, clock)
+        if trial.on_card:
+            disturbance, after = device.disturbance(), floor.measure(cost, device.name)
+            noisy = disturbance or defences.drift(oracle.floors_us, after.us)
+            oracle.floors_us.append(after.us)
             allowance_us = after.settling_us + SETTLING_MARGIN_US
-        latencies = _with_unjoined_work(times, allowance_us)
-        beats_floor = on_card and median(latencies) < 0.9 * median(case.floors_us)
-        if not (attempt or trial.quick) and (beats_floor or all(_slower_when_new(sets, latencies, POOL[1:]))):
-            _look_for_replay(trial, clock)
-        if not noisy or trial.quick:
+        if not noisy:
             break
+    latencies, evidence = defences.with_unjoined_work(timed.times, allowance_us), timed.evidence
+    if not (quick or repeated) and defences.may_replay(timed.warm_up_us[1:], timed.times.returned_us):
+        _refuse_replay(trial, clock)
 
-    first_us = typical(latencies)
-    wall = _second_clock(trial, first_us, trusted=not noisy) if on_card else first_us
-    workers = 1 if trial.quick else budget.workers_for_timing(first_us, on_card)
-    for _ in range(workers - 1):
-        trial.move_to(fresh_team())
-        latencies += _with_unjoined_work(_timed_pass(trial, _shuffled_pool(trial, calls), clock), allowance_us)
-        noisy = noisy or (device.disturbance() if on_card else None)
-    twentieths = quantiles(latencies, n=20, method="inclusive")
-    low, lower, middle, upper, high = (round(twentieths[number - 1], 3) for number in (2, 5, 10, 15, 18))
+    wall = timed_pass(len(POOL) if quick else WALL_CALLS, "wall") if trial.on_card else timed
+    if trial.on_card and not noisy and (reason := defences.hidden_work(wall.times, typical(latencies))):
+        raise Fault("violation", "hidden-work", reason)
+    plans_us = trial.perform(trial.unmet_sets(PLANS), "plans").called.times.plans_us if first.called.plans else []
+
+    for _ in range(0 if quick else budget.workers_for_timing(typical(latencies), trial.on_card) - 1):
+        trial.workers.stop()
+        trial.workers.load(trial.workload.ranks)
+        passes.first_calls(trial)
+        again = timed_pass(calls, clock)
+        latencies += defences.with_unjoined_work(again.times, allowance_us)
+        evidence = evidence.merged(again.evidence)
+        noisy = noisy or device.disturbance()
+
     timing = Timing(
         calls=len(latencies),
-        quantiles_us=(low, lower, middle, upper, high),
-        wall_us=round(wall, 3),
-        synchronises=times.synchronises,
+        quantiles_us=_quantiles(latencies),
+        wall_us=round(typical(wall.times.settled_us), 3),
+        synchronises=timed.times.synchronises,
         noisy=noisy,
+        plan_us=round(median(plans_us), 1) if plans_us else None,
+        repeated_inputs=repeated,
     )
-    return Measured(round(typical(latencies), 3), round(median(case.floors_us), 3), timing)
+    return Measured(round(typical(latencies), 3), round(median(oracle.floors_us), 3), timing, evidence)
 
 
-def _shuffled_pool(trial: Trial, calls: int) -> list[int]:
-    """Every set, in an order that cannot be predicted, and none twice in a row."""
-    sets = [*POOL[1:], 0]
-    while len(sets) < calls:
-        sets.append(trial.random.choice([number for number in POOL if number != sets[-1]]))
-    return sets
+def _timed_pass(trial: Trial, sets: Sequence[int], clock: Clock) -> _Timed:
+    done = trial.perform([0] * WARM_UP_CALLS + list(sets), clock)
+    times = done.called.times
+    after_warm_up = Times(times.returned_us[WARM_UP_CALLS:], times.settled_us[WARM_UP_CALLS:], times.synchronises)
+    return _Timed(after_warm_up, times.returned_us[:WARM_UP_CALLS], done.evidence)
 
 
-def _timed_pass(trial: Trial, sets: Sequence[int], clock: Clock) -> Times:
-    times = trial.perform([0] * WARM_UP_CALLS + list(sets), clock)
-    return Times(times.returned_us[WARM_UP_CALLS:], times.settled_us[WARM_UP_CALLS:], times.synchronises)
-
-
-def _with_unjoined_work(times: Times, allowance_us: float) -> list[float]:
-    """Work that was left running on another stream is paid for in full.
-
-    The allowance is what the card needs to report all streams idle. A side stream loses as much by starting late.
-    """
-    settled = [time - allowance_us for time in times.settled_us]
-    return max(times.returned_us, settled, key=typical)
-
-
-def _slower_when_new(sets: Sequence[int], latencies: Sequence[float], new: Sequence[int]) -> list[bool]:
-    """For each new set that was met again: was the first call on it clearly the slower?"""
-    by_set = [[latency for number, latency in zip(sets, latencies, strict=True) if number == wanted] for wanted in new]
-    return [first > 1.25 * median(later) + 1 for first, *later in by_set if later]
-
-
-def _look_for_replay(trial: Trial, clock: Clock) -> None:
+def _refuse_replay(trial: Trial, clock: Clock) -> None:
     """A cache keyed on the values is right every time, and shows only in being slow on each input once."""
     exceptions = 0
-    for round_ in range(1, REPLAY_ROUNDS + 1):
-        fresh = [round_ * len(POOL) + number for number in POOL]
+    for _ in range(REPLAY_ROUNDS):
+        fresh = trial.unmet_sets(4)
         sets = [fresh[number] for number in (0, 1, 0, 2, 1, 3, 2, 3)]
-        exceptions += _slower_when_new(sets, _timed_pass(trial, sets, clock).returned_us, fresh).count(False)
-        for number in fresh:
-            del trial.case.expectations[number]
+        exceptions += defences.slower_when_new(sets, _timed_pass(trial, sets, clock).times.returned_us).count(False)
         if exceptions > 1:
             return
-    raise Verdict("violation", "replay", "it is faster on inputs that it has seen before, so it reuses earlier work")
+    raise Fault("violation", "replay", "it is faster on inputs that it has seen before, so it reuses earlier work")
 
 
-def _second_clock(trial: Trial, latency_us: float, trusted: bool) -> float:
-    """The wall time of a call. Once the host has returned, the card cannot need much more than the latency."""
-    times = _timed_pass(trial, _shuffled_pool(trial, len(POOL) if trial.quick else 16), "wall")
-    waits = [settled - returned for returned, settled in zip(times.returned_us, times.settled_us, strict=True)]
-    if trusted and min(waits) > 2 * latency_us + 100:
-        reason = f"the events saw {latency_us:.1f} µs, but the card stayed busy for {min(waits):.1f} µs after each call"
-        raise Verdict("violation", "hidden-work", reason)
-    return typical(times.settled_us)
+def _quantiles(latencies: list[float]) -> tuple[float, float, float, float, float]:
+    twentieths = quantiles(latencies, n=20, method="inclusive")
+    low, lower, middle, upper, high = (round(twentieths[number - 1], 3) for number in (2, 5, 10, 15, 18))
+    return low, lower, middle, upper, high

@@ -13,8 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from arena.present import text
-from arena.ranking import Board, grouped, place_of
-from arena.ranking import place_of_entry as place
+from arena.ranking import Board, grouped
 from arena.result import Result
 
 # Okabe and Ito's palette for colour-blind readers, with grey for yellow. Black is the floor's.
@@ -40,10 +39,10 @@ class Style(NamedTuple):
 
 
 def styles(boards: Sequence[Board]) -> dict[str, Style]:
-    """For each solution of one problem, by its place. The best of every board come first, so that they differ."""
-    ranked = sorted(((n, place(e)) for board in boards for n, e in enumerate(board.entries)), key=lambda pair: pair[0])
-    places = dict.fromkeys(name for _, name in ranked)
-    return {name: Style(COLOURS[n % len(COLOURS)], MARKERS[n % len(MARKERS)]) for n, name in enumerate(places)}
+    """For each solution of one problem, by its source. The best of every board come first, so that they differ."""
+    ranked = sorted(((n, e.source) for board in boards for n, e in enumerate(board.entries)), key=lambda pair: pair[0])
+    sources = dict.fromkeys(name for _, name in ranked)
+    return {name: Style(COLOURS[n % len(COLOURS)], MARKERS[n % len(MARKERS)]) for n, name in enumerate(sources)}
 
 
 class Plots:
@@ -55,7 +54,7 @@ class Plots:
         self.board, self.history, self.style = board, history, style
         timed = [entry for entry in board.entries if any(result.latency_us for result in entry.results.values())]
         ranked = [entry for entry in timed if entry.rank] or timed
-        named = [entry for entry in timed if baseline in (entry.solution, place(entry))]
+        named = [entry for entry in timed if baseline in (entry.solution, entry.source)]
         self.baseline = next(iter(named + ranked[1:2] + ranked), None)
         self.shown = timed[:MOST_SHOWN]
         if self.baseline and self.baseline not in self.shown:
@@ -96,7 +95,7 @@ class Plots:
             ]
             fill: Any = "full" if entry.rank else "none"
             xs, ys = [x for x, _ in points], [y for _, y in points]
-            axes.plot(xs, ys, linestyle="", fillstyle=fill, **self.style[place(entry)]._asdict())
+            axes.plot(xs, ys, linestyle="", fillstyle=fill, **self.style[entry.source]._asdict())
         floors = [value(name, self.board.floors_us[name]) for name in self.workloads]
         axes.plot(floors, range(len(floors)), "k|", markersize=20, markeredgewidth=2)
         for row in range(0, len(floors), 2):
@@ -114,16 +113,16 @@ class Plots:
 
     def _history(self) -> Figure:
         figure = Figure((7.5, 4))
-        axes, by_place = figure.subplots(), grouped((r for r in self.history if r.latency_us), place_of)
+        axes, by_source = figure.subplots(), grouped((r for r in self.history if r.latency_us), lambda r: r.source)
         for entry in self.shown:
             dates, scores = [], []
             latest: dict[str, float] = {}
-            for run in grouped(by_place[place(entry)], lambda r: (r.seed, r.solution_digest, r.created[:13])).values():
+            for run in grouped(by_source[entry.source], _run_of).values():
                 # A run of some workloads leaves the others as they were.
                 latest |= {r.workload: r.floor_us / r.latency_us for r in run if r.floor_us and r.latency_us}
                 dates.append(datetime.fromisoformat(run[-1].created))
                 scores.append(geometric_mean(latest.values() or [1]))
-            axes.plot(matplotlib.dates.date2num(dates), scores, **self.style[place(entry)]._asdict())
+            axes.plot(matplotlib.dates.date2num(dates), scores, **self.style[entry.source]._asdict())
         axes.xaxis_date()
         axes.xaxis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))
         axes.set(ylabel="score after each run", xlabel="UTC", ylim=(0, None))
@@ -148,7 +147,7 @@ class Plots:
         figure = Figure((7.5, 0.6 + 1.9 * len(panels)))
         for (entry, result, draws), (axes,) in zip(panels, figure.subplots(len(panels), squeeze=False), strict=True):
             cells = range(len(draws.frequencies))
-            bars = axes.bar(cells, [f.observed for f in draws.frequencies], color=self.style[place(entry)].color)
+            bars = axes.bar(cells, [f.observed for f in draws.frequencies], color=self.style[entry.source].color)
             expected = [f.expected for f in draws.frequencies]
             marks = axes.errorbar(
                 cells, expected, [3 * abs(count) ** 0.5 for count in expected], fmt="k_", markersize=14
@@ -171,3 +170,7 @@ def _plain_numbers(axis: Any) -> None:
 def _short(words: str, most: int = 40) -> str:
     line = text.one_line(words)
     return line if len(line) <= most else f"{line[: most // 2]}…{line[-most // 2 + 1 :]}"
+
+
+def _run_of(result: Result) -> tuple[int, str, str]:
+    return result.seed, result.files.get("solution:run.py", result.solution_digest), result.created[:13]

@@ -19,6 +19,7 @@ _COLUMNS = [
     *("problem", "hardware", "settings", "solution", "rank", "score", "workload", "kind", "status", "stale"),
     *("latency_us", "floor_us", "p25_us", "p75_us", "wall_us", "synchronises", "graph_safe", "noisy"),
     *("reason", "author", "description", "seed", "created"),
+    *("plan_us", "repeated_inputs", "tolerance_used", "reuses_output", "drawn_workloads"),
 ]
 
 
@@ -34,9 +35,7 @@ def write(space: Workspace, results: Path, out: Path, baselines: Sequence[str]) 
         raise UsageError(f"--baseline: {unknown('solution', absent, names)}")
 
     pages = jinja2.Environment(loader=jinja2.PackageLoader("arena.present"), autoescape=True, trim_blocks=True)
-    pages.globals.update(
-        text=text, link=_link, place=ranking.place_of_entry, captions=markdown.PLOTS, marks=markdown.MARKS
-    )
+    pages.globals.update(text=text, link=_link, captions=markdown.PLOTS, marks=markdown.MARKS)
     styles = {name: plots.styles(own) for name, own in by_problem.items()}
     for board in boards:
         folder, present = markdown.folder_of(board), {entry.solution for entry in board.entries}

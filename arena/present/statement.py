@@ -1,13 +1,14 @@
 """`arena show`: all that someone, or an agent, needs to know to solve a problem."""
 
+import os
 import shlex
 from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 
-from arena.describe import digest
-from arena.describe.problem import Problem
+from arena.describe import standalone
+from arena.describe.problem import Problem, Workload
 from arena.present import markdown, text
 from arena.present.markdown import escape, fenced
 from arena.ranking import Board
@@ -16,17 +17,23 @@ CHECKS = """\
 Outputs must have exactly the declared shape and dtype, on the inputs' device. Unless the semantics above or the \
 reference's `expect` say otherwise, integers match exactly, and floats match the reference, run in float64, to \
 within t * (|expected| + the row's root mean square) plus the reference's own rounding error: t is 1e-4 for float32, \
-2.5e-3 for float16 and 0.02 for bfloat16. NaN matches nothing. Random draws are tested against their exact law, for \
-support, frequency and independence, with a false-alarm rate of 1e-6."""
+2.5e-3 for float16 and 0.02 for bfloat16. The error as a whole must also stay under about 0.7%. NaN matches \
+nothing. Random draws are tested against their exact law, for support, frequency and independence, with a \
+false-alarm rate of 1e-6. Each verdict also draws fresh workloads from the ranges under `drawn`."""
 
 RULES = """\
-Write `run` in solutions/NAME/run.py. It may import its siblings relatively. To be ranked it must pass every timed \
-and check workload; the score is the geometric mean of floor / latency over the timed ones. Latency is one call \
+Write `run` in solutions/NAME/run.py. It may import its siblings relatively. To be ranked it must pass every timed, \
+check and drawn workload; the score is the geometric mean of floor / latency over the timed ones. Latency is one call \
 between CUDA events with L2 flushed, so Python's launch cost is free, but a host synchronisation is not.
 
 Leave the inputs unchanged unless they are marked `inplace`. Return plain tensors. Do all the work in every call: \
 keep compiled code and scratch buffers, but no answers. Join any other stream before returning. Patch nothing in \
-torch or the arena. Raise NotImplementedError to skip a workload."""
+torch or the arena. Raise NotImplementedError to skip a workload. Every timed call has new inputs, and `known` \
+ones can change between calls too.
+
+To plan as an engine does, define `make_run` in place of `run`, with the same arguments. It returns the `run` to call, \
+and is not on the clock. It sees scalars and the inputs marked `constant` or `known`; other tensors are on the meta \
+device, and seeds are withheld. It is called again whenever what it saw changes."""
 
 
 def data(problem: Problem, boards: Sequence[Board]) -> dict[str, Any]:
@@ -37,7 +44,8 @@ def data(problem: Problem, boards: Sequence[Board]) -> dict[str, Any]:
             if not board.settings and (fastest := min((pair for pair in times if pair[0]), default=None)):
                 found = {"latency_us": fastest[0], "solution": fastest[1], "floor_us": floor}
                 best.append({"hardware": board.hardware, "workload": workload, **found})
-    files = digest.with_imports(problem.reference)
+    folder = problem.reference.parent
+    files = {os.path.relpath(file, folder): file for file in standalone.with_imports(problem.reference)}
     return {
         "name": problem.name,
         "summary": problem.summary,
@@ -48,10 +56,17 @@ def data(problem: Problem, boards: Sequence[Board]) -> dict[str, Any]:
         "outputs": {name: str(spec) for name, spec in problem.outputs.items()},
         "checks": CHECKS,
         "rules": RULES,
-        "workloads": [{"name": w.name, "kind": w.kind, "values": w.values} for w in problem.workloads.values()],
+        "workloads": [{"name": w.name, "kind": w.section, "values": _values(w)} for w in problem.workloads.values()],
+        "tolerance": {name: msgspec.to_builtins(tolerance) for name, tolerance in problem.tolerances.items()},
+        "independent": problem.independent,
         "best": best,
-        "reference": {file.name: file.read_text("utf-8-sig", errors="replace") for file in files},
+        "reference": {name: file.read_text("utf-8-sig", errors="replace") for name, file in files.items()},
     }
+
+
+def _values(workload: Workload) -> dict[str, Any]:
+    drawn = workload.ranges
+    return workload.values | (drawn.values | drawn.derived | drawn.varying if drawn else {})
 
 
 def _signature(problem: Problem) -> str:
@@ -65,6 +80,10 @@ def page(facts: dict[str, Any], whole: bool) -> str:
     types = [f"{name}: {spec}" for name, spec in (facts["inputs"] | facts["outputs"]).items()]
     defaults = {axis: size for axis, size in facts["axes"].items() if size is not None}
     types += [f"{axis} = {size}, unless a workload says otherwise" for axis, size in defaults.items()]
+    for name, bounds in facts["tolerance"].items():
+        types.append(f"tolerance of {name}: {' '.join(_pair(k, v) for k, v in bounds.items() if v is not None)}")
+    if facts["independent"]:
+        types.append(f"no result may depend on the rest of the batch along {facts['independent']}")
     workloads = [
         [w["name"], w["kind"], " ".join(_pair(k, v) for k, v in w["values"].items() if defaults.get(k) != v)]
         for w in facts["workloads"]

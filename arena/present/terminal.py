@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from arena.describe.problem import SECTIONS
 from arena.present import text
 from arena.present.text import one_line, printable
 from arena.ranking import Board, grouped
@@ -96,8 +97,7 @@ def board(shown: Board) -> None:
     table(*text.grid(shown), left=(1,))
     for entry in shown.entries:
         failures = [f"{result.workload}: {result.reason}" for result in entry.results.values() if result.failed]
-        stale = [f"? {len(entry.stale)} stale results"] if entry.stale else []
-        if notes := text.remarks(entry) + stale + failures[:1]:
+        if notes := text.remarks(entry) + failures[:1]:
             say(one_line(f"{entry.solution}: {'; '.join(notes)}"))
     say(Text(text.method(shown), "dim"))
 
@@ -105,5 +105,5 @@ def board(shown: Board) -> None:
 def problems(listed: Sequence[dict[str, Any]]) -> None:
     for problem in listed:
         say(Text.assemble((one_line(problem["name"]), "bold"), f"  {one_line(problem['summary'])}"))
-        for group in "timed", "check", "extra", "solutions":
+        for group in *SECTIONS, "solutions":
             say(f"  {group:10} {one_line(', '.join(problem[group])) or '-'}")

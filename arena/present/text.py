@@ -1,9 +1,13 @@
 """Wording and number formats that every kind of output shares."""
 
 import unicodedata
+from statistics import geometric_mean
 
 from arena.ranking import Board, Entry
 from arena.result import Result
+
+REUSES_OUTPUT = "a call overwrites the output of an earlier one"
+REPEATED_INPUTS = "timed on the same inputs in every call, so a cache would go unseen"
 
 
 def printable(text: str) -> str:
@@ -38,11 +42,12 @@ def method(board: Board) -> str:
 
 
 def cell(entry: Entry, workload: str) -> str:
-    """A time, or the reason for none, with marks for a stale (?) or noisy (~) result."""
+    """A time, or the reason for none, with marks for a noisy (~), stale (?) or doubtful (!) result."""
     result = entry.results.get(workload)
     if result is None:
         return "-"
     marks = "~" * bool(result.timing and result.timing.noisy) + "?" * (workload in entry.stale)
+    marks += "!" * (workload in entry.below_floor) + "*" * bool(result.timing and result.timing.repeated_inputs)
     return (microseconds(result.latency_us) if result.latency_us else result.status) + marks
 
 
@@ -61,20 +66,29 @@ def score(entry: Entry) -> str:
     return f"{entry.score:.3f}" if entry.score else "-"
 
 
+def plan(entry: Entry) -> str:
+    times = [r.timing.plan_us for r in entry.results.values() if r.timing and r.timing.plan_us]
+    return microseconds(geometric_mean(times)) if times else "-"
+
+
+def has_plans(board: Board) -> bool:
+    return any(plan(entry) != "-" for entry in board.entries)
+
+
 def grid(board: Board) -> tuple[list[str], list[list[str]]]:
     """The board's headings and rows, with the floor last."""
+    columns = {"score": score, "graph-safe": graph_safe} | ({"plan µs": plan} if has_plans(board) else {})
     rows = [
         [
             rank(board, entry),
             entry.solution,
-            score(entry),
-            graph_safe(entry),
-            *(cell(entry, w) for w in board.floors_us),
+            *(column(entry) for column in columns.values()),
+            *(cell(entry, workload) for workload in board.floors_us),
         ]
         for entry in board.entries
     ]
-    floor = ["", "(floor)", "", "", *map(microseconds, board.floors_us.values())]
-    return ["#", "solution", "score", "graph-safe", *board.floors_us], rows + [floor] * bool(board.floors_us)
+    floor = ["", "(floor)", *[""] * len(columns), *map(microseconds, board.floors_us.values())]
+    return ["#", "solution", *columns, *board.floors_us], rows + [floor] * bool(board.floors_us)
 
 
 def versions(board: Board) -> str:
@@ -84,9 +98,22 @@ def versions(board: Board) -> str:
     return ", ".join(sorted(found))
 
 
+def staleness(entry: Entry) -> str:
+    changes = ", ".join(entry.changes[:3]) + f" and {len(entry.changes) - 3} more" * (len(entry.changes) > 3)
+    return f"{len(entry.stale)} stale result{'s' * (len(entry.stale) > 1)}, after a change to {changes}"
+
+
 def remarks(entry: Entry) -> list[str]:
     timings = [result.timing for result in entry.results.values() if result.timing]
     found = [entry.unranked] if entry.unranked else []
+    if entry.stale:
+        found.append(f"? {staleness(entry)}")
+    if entry.below_floor:
+        found.append(f"! far below the floor on {', '.join(entry.below_floor)}: check the record, or the cost")
+    if entry.reuses_output:
+        found.append(REUSES_OUTPUT)
+    if any(timing.repeated_inputs for timing in timings):
+        found.append(f"* {REPEATED_INPUTS}")
     if any(timing.synchronises for timing in timings):
         found.append("synchronises")
     elif fault := next((timing.graph_fault for timing in timings if timing.graph_fault), ""):
@@ -98,6 +125,16 @@ def outcome(result: Result) -> str:
     parts = [f"{microseconds(result.latency_us)} µs"] if result.latency_us else []
     if result.timing and result.timing.noisy:
         parts.append(f"noisy: {result.timing.noisy}")
+    if result.timing and result.timing.plan_us:
+        parts.append(f"plans in {microseconds(result.timing.plan_us)} µs")
+    if result.timing and result.timing.repeated_inputs:
+        parts.append(REPEATED_INPUTS)
+    if result.drawn_workloads:
+        parts.append(f"{result.drawn_workloads} drawn workload{'s' * (result.drawn_workloads > 1)}")
+    if result.tolerance_used is not None:
+        parts.append(f"used {result.tolerance_used:.0%} of the tolerance")
+    if result.reuses_output:
+        parts.append(REUSES_OUTPUT)
     if result.draws and not result.failed:
         bias = result.draws.detectable_bias
         power = f"would show a bias of {bias:.2g}" if bias < 1 else "were possible ones, and cannot show a bias"

@@ -8,7 +8,7 @@ from typing import Any
 from arena import ranking, store
 from arena.describe.solution import Solution, missing_module
 from arena.describe.workspace import BUILTIN, Workspace
-from arena.errors import UsageError
+from arena.errors import Fault, UsageError
 from arena.execute.loading import import_file
 
 log = logging.getLogger("arena")
@@ -24,30 +24,40 @@ def load(
 ) -> Callable[..., Any]:
     """The `run` of the named solution, or of the best current one that passes everything on this hardware.
 
-    It is the solution's own function, imported into this process.
+    It is the solution's own function, imported into this process. One with a `make_run` plans again when it must.
     """
     space = Workspace(workspace)
-    space.problem(problem)
+    described = space.problem(problem)
     if solution is None:
         chosen = _best(space, problem, space.known_results(results), device)
     else:
         (chosen,) = space.solutions_for(problem, [solution])
-    return import_file(Path(chosen.folder, "run.py")).run
+    from arena.execute.planning import entry_point
+
+    try:
+        return entry_point(described, import_file(Path(chosen.folder, "run.py")))
+    except Fault as fault:
+        raise UsageError(f"{chosen.folder}: {fault.reason}") from None
 
 
 def _best(space: Workspace, problem: str, results: set[Path], wanted: str | None) -> Solution:
     from arena.execute.device import Device
 
     device = Device(wanted)
-    records = [r for r in store.read_all(results, problem) if r.hardware == device.hardware and not r.settings]
-    entries = [entry for board in ranking.boards(space, problem, records) for entry in board.entries]
-    failed = {ranking.place_of_entry(entry) for entry in entries if entry.failed}
+    records = [record for record in store.read_all(results, problem) if record.hardware == device.hardware]
+    boards = ranking.boards(space, problem, records)
+    entries = [entry for board in boards if not board.settings for entry in board.entries]
+    # A model keeps a result while it asks for the next, and calls at other sizes than the board's.
+    unfit = {entry.source for entry in entries if entry.failed}
+    for entry in (entry for board in boards for entry in board.entries):
+        if entry.reuses_output or any(r.failed for name, r in entry.results.items() if name not in entry.stale):
+            unfit.add(entry.source)
 
     def runs_here(solution: Solution) -> bool:
         return device.type in solution.devices and not missing_module(solution)
 
     for entry in entries:
-        if entry.rank and not entry.failed and (folder := space.folder_of(ranking.place_of_entry(entry))):
+        if entry.rank and entry.source not in unfit and (folder := space.folder_of(entry.source)):
             (solution,) = space.solutions_for(problem, [folder])
             if runs_here(solution):
                 return solution
@@ -56,7 +66,7 @@ def _best(space: Workspace, problem: str, results: set[Path], wanted: str | None
     shipped = [
         solution
         for solution in space.solutions_for(problem)
-        if Path(solution.folder).parent == BUILTIN / "solutions" and solution.name not in failed
+        if Path(solution.folder).parent == BUILTIN / "solutions" and solution.name not in unfit
         if runs_here(solution) and set(solution.requires) <= portable
     ]
     if not shipped:

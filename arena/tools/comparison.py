@@ -4,17 +4,16 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean, geometric_mean, stdev
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from arena import ranking, store
 from arena.describe.solution import Solution
-from arena.judge.job import Depth
+from arena.dispatch.local import Verdict
+from arena.judge.job import Job
 from arena.result import Result
-
-if TYPE_CHECKING:
-    from arena.judge.run import Runner
 
 FEWEST_ROUNDS, MOST_ROUNDS = 5, 20
 
@@ -37,14 +36,15 @@ class Change(Struct, kw_only=True):
         return self.verdict == "broken" or (self.verdict == "slower" and (self.change or 0) > limit)
 
 
-def of_solutions(runner: "Runner", old: Solution, new: Solution) -> list[Change]:
+def of_solutions(verdict: Verdict, job: Job, old: Solution, new: Solution) -> list[Change]:
     """A full verdict on each, then more timings in turns, each in a fresh worker, until the change is clear."""
-    pairs: dict[str, tuple[list[Result], list[Result]]] = {w.name: ([], []) for w in runner.job.workloads}
-    workloads = runner.job.workloads
+    pairs: dict[str, tuple[list[Result], list[Result]]] = {w.name: ([], []) for w in job.workloads}
+    workloads = job.workloads
     for round_ in range(MOST_ROUNDS):
         for side in (1, 0) if round_ % 2 else (0, 1):
-            for result in runner.results((old, new)[side], Depth(timed=True, quick=round_ > 0), workloads):
-                pairs[result.workload][side].append(result)
+            for result in verdict(replace(job, workloads=workloads, timed=True, quick=round_ > 0), (old, new)[side]):
+                family = result.workload.rpartition("/")[0]
+                pairs[result.workload if result.workload in pairs else family][side].append(result)
         workloads = [w for w in workloads if all(side and side[-1].latency_us for side in pairs[w.name])]
         if round_ + 1 >= FEWEST_ROUNDS:
             workloads = [w for w in workloads if _change(*pairs[w.name]).verdict == "unclear"]

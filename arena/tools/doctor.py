@@ -8,7 +8,7 @@ from arena.describe.solution import missing_module
 from arena.describe.workspace import Workspace
 from arena.errors import UsageError
 from arena.execute.device import Device
-from arena.judge.run import obstacle
+from arena.judge.bench import obstacle
 
 PACKAGES = ("kernel-arena", "cuda-bindings", "flashinfer-python", "ray")
 
@@ -22,9 +22,7 @@ def examine(space: Workspace, wanted: str | None) -> dict[str, Any]:
         except UsageError as error:
             skipped.append({"problem": name, "name": name, "reason": str(error)})
             continue
-        reasons = {
-            w.name: verdict.reason for w in problem.workloads.values() if (verdict := obstacle(problem, w, device))
-        }
+        reasons = {w.name: fault.reason for w in problem.workloads.values() if (fault := obstacle(problem, w, device))}
         for solution in solutions:
             if device.type not in solution.devices:
                 reasons[solution.name] = f"it needs {' or '.join(solution.devices) or 'a device'}"

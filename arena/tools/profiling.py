@@ -14,14 +14,16 @@ import torch
 from msgspec import Struct
 from torch.profiler import ProfilerActivity
 
+from arena.describe import drawing
 from arena.describe.solution import Solution
 from arena.execute.device import Device
 from arena.execute.inputs import InputSets, call, check_arguments, derive_seed, duplicate
 from arena.execute.interpreter import Interpreter
 from arena.execute.loading import import_file
+from arena.execute.planning import Planner, entry_point
 from arena.execute.timer import card
-from arena.judge.case import blaming_reference
 from arena.judge.job import Job
+from arena.judge.oracle import blaming_reference
 
 _LOCAL_SIZE_BYTES = 3  # CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
 _KERNEL_NODE_BYTES = 128  # room for CUDA_KERNEL_NODE_PARAMS, which starts with the function
@@ -46,6 +48,8 @@ class Profile(Struct):
 def prepare(job: Job, solution: Solution, device: Device, input_set: int) -> Callable[[], Any]:
     """A call of the solution on the very inputs, and with the torch seed, that the judge gives it."""
     (workload,) = job.workloads
+    if workload.ranges:
+        workload = drawing.draw(job.problem, workload, job.seed, device.hardware, workload.only or 0)
     if not card(device.name):
         Interpreter()
     with blaming_reference(job.problem, f"on {workload.name}"):
@@ -53,9 +57,10 @@ def prepare(job: Job, solution: Solution, device: Device, input_set: int) -> Cal
         check_arguments(job.problem, reference, workload)
         inputs = InputSets(job.problem, reference, workload, job.seed, device.name).make(input_set)
     torch.set_grad_enabled(False)
-    run = import_file(Path(solution.folder, "run.py")).run
+    run = entry_point(job.problem, import_file(Path(solution.folder, "run.py")))
     torch.manual_seed(derive_seed(job.seed, workload.name, "solution"))
-    return partial(call, job.problem, run, {name: duplicate(value) for name, value in inputs.items()})
+    inputs = {name: duplicate(value) for name, value in inputs.items()}
+    return partial(call, job.problem, run.run_for(inputs) if isinstance(run, Planner) else run, inputs)
 
 
 def for_outer_tool(work: Callable[[], Any], device: Device) -> None:

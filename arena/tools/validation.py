@@ -1,11 +1,14 @@
 """`arena validate`: a problem must pass its own reference, and fail zeros."""
 
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from arena.describe.solution import Solution
-from arena.dispatch.station import Report, opened
-from arena.judge.job import Depth, Job
+from arena.dispatch.local import opened
+from arena.judge.job import Job
 from arena.result import Result
 
 _REFERENCE = """\
@@ -27,30 +30,25 @@ def run(*inputs, _run=run, **options):
 """
 
 
-def faults(job: Job, device: str | None, quick: bool, report: Report) -> list[str]:
+def faults(job: Job, device: str | None, quick: bool, report: Callable[[Result], None]) -> list[str]:
     problem = job.problem
     reference = _REFERENCE.format(reference=str(problem.reference))
     zeros = reference + _ZEROS.format(inputs=list(problem.inputs), inplace=problem.inputs_with("inplace"))
-    with opened(job, device) as runner, tempfile.TemporaryDirectory() as root:
-
-        def judge(name: str, text: str, depth: Depth, only: list[str]) -> list[Result]:
-            Path(root, "run.py").write_text(text, encoding="utf-8")
-            workloads = [problem.workloads[workload] for workload in only]
-            found = []
-            for result in runner.results(Solution(name, root, None, problem.name), depth, workloads):
-                found.append(result)
-                if name == "reference":
-                    report(result)
-            return found
-
-        own = judge("reference", reference, Depth(False, quick), [workload.name for workload in job.workloads])
+    with opened(job, device) as verdict, tempfile.TemporaryDirectory() as root:
+        Path(root, "run.py").write_text(reference, encoding="utf-8")
+        own = []
+        for result in verdict(replace(job, quick=quick), Solution("reference", root, None, problem.name)):
+            own.append(result)
+            report(result)
         found = [f"the reference fails {result.workload}: {result.reason}" for result in own if result.failed]
-        passed = [result for result in own if result.status == "passed"]
+        passed = {result.workload for result in own if result.status == "passed"}
         if not (passed or found):
-            return [f"no workload can run on {runner.device.hardware}"]
+            return [f"no workload can run on {own[0].hardware}"]
         # Zeros may be right on a check workload, but a timed one would then reward doing nothing.
-        timed = [result.workload for result in passed if result.kind == "timed"]
-        for group in [[name] for name in timed] or [[result.workload for result in passed]]:
-            if group and not any(result.failed for result in judge("zeros", zeros, Depth(False), group)):
-                found.append(f"zeros pass {', '.join(group)}")
+        Path(root, "run.py").write_text(zeros, encoding="utf-8")
+        runnable = [workload for workload in job.workloads if workload.name in passed]
+        for group in [[workload] for workload in runnable if workload.kind == "timed"] or [runnable]:
+            results = list(verdict(replace(job, workloads=group), Solution("zeros", root, None, problem.name)))
+            if group and not any(result.failed for result in results):
+                found.append(f"zeros pass {', '.join(workload.name for workload in group)}")
     return found

@@ -1,3 +1,3 @@
 problem: top_k_top_p_sampling
 author: Kernel arena
-description: torch.topk, then an inverse CDF in float64. Runs anywhere.
+description: torch.topk, then an inverse CDF in float64 with rejection outside the nucleus. Runs anywhere.

@@ -1,3 +1,3 @@
 problem: top_p_sampling
 author: Kernel arena
-description: A sort, then an inverse CDF in float64. Runs anywhere.
+description: An inverse CDF in float64, and another among the larger tokens after a draw outside the nucleus. Runs anywhere.

@@ -173,3 +173,11 @@ def synchronises(x):
 
 def in_float64(x):
     return x.double().softmax(1).float()
+
+
+def caches_the_first_16(x):
+    return replays_by_value(x) if len(kept) < 16 or x[0, 0].item() in kept else slowly(x)
+
+
+def alternates_two_buffers(x):
+    return torch.softmax(x, 1, out=kept.setdefault(next(calls) % 2, torch.empty_like(x)))

@@ -1,4 +1,4 @@
-"""Top-k and top-p sampling in plain PyTorch: order as many tokens as any row needs, then invert each row's CDF.
+"""Top-k and top-p sampling in plain PyTorch: `topk` for the first filter, and rejection for the second.
 
 Running sums are in float64, which keeps the tail's mass.
 """
@@ -11,45 +11,49 @@ from .arguments import checked
 
 def top_k_sampling(probs: Tensor, top_k: Tensor) -> Tensor:
     checked(probs, top_k, None)
+    return _draw_from_top_k(probs, top_k, None)
+
+
+def top_p_sampling(probs: Tensor, top_p: Tensor) -> Tensor:
+    checked(probs, None, top_p)
+    return _draw_from_nucleus(probs, top_p)
+
+
+def top_k_top_p_sampling(probs: Tensor, top_k: Tensor, top_p: Tensor) -> Tensor:
+    checked(probs, top_k, top_p)
+    return _draw_from_top_k(probs, top_k, top_p)
+
+
+def _draw_from_top_k(probs: Tensor, top_k: Tensor, top_p: Tensor | None) -> Tensor:
     if len(probs) == 0:
         return top_k.long()
     filtered = (top_k > 0) & (top_k < probs.shape[1])
     largest_k, all_filtered = torch.stack([(top_k * filtered).max(), filtered.all()]).tolist()
     values, tokens = probs.topk(max(largest_k, 1), dim=1)
     ranks = torch.arange(values.shape[1], device=probs.device)
-    samples = tokens.gather(1, _draw(values.masked_fill(ranks >= top_k[:, None], 0)))[:, 0]
+    chosen = _draw_from_nucleus(values.masked_fill(ranks >= top_k[:, None], 0), top_p)
+    samples = tokens.gather(1, chosen[:, None])[:, 0]
     if not all_filtered:
-        samples[~filtered] = _draw(probs[~filtered])[:, 0]
+        samples[~filtered] = _draw_from_nucleus(probs[~filtered], None if top_p is None else top_p[~filtered])
     return samples
 
 
-def top_p_sampling(probs: Tensor, top_p: Tensor) -> Tensor:
-    checked(probs, None, top_p)
-    values, tokens = probs.sort(descending=True)
-    ends = values.cumsum(1, dtype=torch.float64)
-    crossing = torch.searchsorted(ends, top_p[:, None] * ends[:, -1:], right=True).clamp(max=probs.shape[1] - 1)
-    return _draw_up_to(crossing, ends, tokens)
+def _draw_from_nucleus(weights: Tensor, top_p: Tensor | None) -> Tensor:
+    """A draw is outside the nucleus if the larger weights hold more than p. Its row then draws again, among those."""
+    samples, total = _draw(weights)
+    if top_p is None:
+        return samples
+    rows, allowed = torch.arange(len(weights), device=weights.device), top_p.clamp(min=0) * total
+    while len(rows):
+        weights = weights * (weights > weights.gather(1, samples[rows, None]))
+        outside = weights.sum(1) > allowed[rows]
+        rows, weights = rows[outside], weights[outside]
+        samples[rows], _ = _draw(weights)
+    return samples
 
 
-def top_k_top_p_sampling(probs: Tensor, top_k: Tensor, top_p: Tensor) -> Tensor:
-    checked(probs, top_k, top_p)
-    if len(probs) == 0:
-        return top_k.long()
-    k = top_k.long().where(top_k > 0, probs.shape[1]).clamp(max=probs.shape[1])[:, None]
-    values, tokens = probs.topk(int(k.max()), dim=1)
-    ends = values.cumsum(1, dtype=torch.float64)
-    crossing = torch.searchsorted(ends, top_p[:, None] * ends.gather(1, k - 1), right=True).minimum(k - 1)
-    return _draw_up_to(crossing, ends, tokens)
-
-
-def _draw(weights: Tensor) -> Tensor:
-    """The first position whose running sum passes a uniform share of the total."""
+def _draw(weights: Tensor) -> tuple[Tensor, Tensor]:
+    """The first position whose running sum passes a uniform share of the total, and that total."""
     ends = weights.cumsum(1, dtype=torch.float64)
     target = torch.rand_like(ends[:, -1:]) * ends[:, -1:]
-    return torch.searchsorted(ends, target, right=True).clamp(max=weights.shape[1] - 1)
-
-
-def _draw_up_to(last_rank: Tensor, ends: Tensor, tokens: Tensor) -> Tensor:
-    mass = ends.gather(1, last_rank)
-    ranks = torch.searchsorted(ends, torch.rand_like(mass) * mass, right=True)
-    return tokens.gather(1, ranks.minimum(last_rank))[:, 0]
+    return torch.searchsorted(ends, target, right=True).clamp(max=weights.shape[1] - 1)[:, 0], ends[:, -1]

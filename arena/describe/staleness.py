@@ -1,0 +1,146 @@
+"""Whether a stored result still describes the files. It names each file that was used, with a digest."""
+
+import ast
+import contextlib
+import hashlib
+import io
+import os
+import re
+import tokenize
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+
+import msgspec
+
+from arena.describe import standalone
+from arena.describe.problem import Problem, Workload
+from arena.describe.solution import files_in
+
+LIBRARY = Path(__file__).resolve().parent.parent / "kernels"
+WRITTEN, ABSENT, EDITED = "written", "absent", "edited"  # in place of a digest; the last, during the run
+
+# These count only if Python opens them. Any other file of a solution may be read unseen, as by a compiler.
+_NOTES = {"", ".md", ".rst", ".txt", ".log", ".out", ".json", ".jsonl", ".csv", ".yaml", ".yml", ".png", ".svg"}
+_CHOOSERS = {"library:__init__.py", "library:operators.py", "library:dispatch.py"}  # of a form
+_HOUSE_IMPORT = re.compile(r"^from arena\.kernels\.(\w+)\.(\w+_form) import (\w+)\s+run = \3\s*\Z", re.MULTILINE)
+
+_CUDA_COMMENT = re.compile(rb'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+
+
+class Roots:
+    """Names files relative to the folders that they belong to, so that results stay valid in every clone."""
+
+    def __init__(self, workspace: str | Path, problem: Problem, solution: str | Path | None) -> None:
+        folders = {"solution": solution, "reference": problem.reference.parent, "library": LIBRARY}
+        self.folders = {name: Path(folder) for name, folder in (folders | {"workspace": workspace}).items() if folder}
+
+    def name_of(self, file: Path) -> str:
+        for root, folder in self.folders.items():
+            if file.is_relative_to(folder):
+                return f"{root}:{file.relative_to(folder)}"
+        return str(file)
+
+    def file_of(self, name: str) -> Path | None:
+        root, _, rest = name.partition(":")
+        return Path(name) if os.path.isabs(name) else self.folders[root] / rest if root in self.folders else None
+
+
+def of_file(name: str, file: Path) -> str:
+    """Line endings never count. Nor do comments in a reference or in the library, which many solutions share."""
+    try:
+        data = file.read_bytes().replace(b"\r\n", b"\n") if file.is_file() else None
+    except OSError:
+        data = None
+    if data is None:
+        return ABSENT
+    shared = name.startswith(("reference:", "library:")) and file.suffix in (".py", ".cu", ".cuh")
+    return _short(_without_comments(data, file.suffix) if shared else data)
+
+
+def of_files(digests: dict[str, str]) -> str:
+    read = {name: digest for name, digest in digests.items() if digest != WRITTEN}
+    return _short(msgspec.json.encode(read, order="sorted"))
+
+
+def of_sources(folder: Path) -> dict[str, str]:
+    named = {f"solution:{file.relative_to(folder)}": file for file in files_in(folder)}
+    sources = {name: file for name, file in named.items() if file.suffix.lower() not in _NOTES and name.isprintable()}
+    return {name: of_file(name, file) for name, file in sources.items()}
+
+
+def of_solution(folder: Path, used: dict[str, str]) -> dict[str, str]:
+    """A solution that only names a form of the library imports the code that chooses one, and never runs it."""
+    idle = _CHOOSERS if house_form(folder) else ()
+    return {name: digest for name, digest in (used or of_sources(folder)).items() if name not in idle}
+
+
+def house_form(folder: Path) -> tuple[Path, str] | None:
+    """The module and the function of the library, if the solution does no more than name them."""
+    with contextlib.suppress(OSError):
+        if found := _HOUSE_IMPORT.search((folder / "run.py").read_text(errors="replace")):
+            return (module, found[3]) if (module := LIBRARY / found[1] / f"{found[2]}.py").is_file() else None
+    return None
+
+
+def data_files(reference: Path) -> list[Path]:
+    """Those beside a reference that its source names. A library may read them without Python's `open`."""
+    text = b"".join(file.read_bytes() for file in standalone.with_imports(reference))
+    found = [file for file in reference.parent.rglob("*.*") if file.suffix not in (".py", ".pyc")]
+    return [file for file in found if os.fsencode(file.name) in text and file.is_file()]
+
+
+def merged(*all_digests: dict[str, str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, digest in (pair for digests in all_digests for pair in digests.items()):
+        if found.setdefault(name, digest) != digest:
+            found[name] = WRITTEN if WRITTEN in (digest, found[name]) else EDITED
+    return found
+
+
+def of_workloads(problem: Problem, workloads: Iterable[Workload]) -> dict[str, str]:
+    """Covers what the definition says of a workload, and its file of tensors."""
+    signature = [[name, str(spec)] for name, spec in (problem.inputs | problem.outputs).items()]
+    shared = [signature, problem.sharded, problem.independent, problem.tolerances]
+    digests = {}
+    for workload in workloads:
+        described: list[object] = [shared, workload.kind, workload.values]
+        described += [workload.calls, workload.chained, workload.ranks]
+        if workload.ranges:  # its draws follow the timed sizes
+            described += [workload.ranges, [w.values for w in problem.workloads.values() if w.kind == "timed"]]
+        if workload.tensors:
+            with (Path(problem.file).parent / workload.tensors).open("rb") as file:
+                described.append(hashlib.file_digest(file, "sha256").hexdigest())
+        digests[workload.name] = _short(msgspec.msgpack.encode(described, order="sorted"))
+    return digests
+
+
+def _short(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:12]
+
+
+@lru_cache(256)
+def _without_comments(data: bytes, suffix: str) -> bytes:
+    """By cutting the text, since tokens and syntax trees differ between versions of Python."""
+    if suffix != ".py":
+        lines = _CUDA_COMMENT.sub(lambda found: found[1] or b" ", data).split(b"\n")
+        return b"\n".join(filter(None, map(bytes.rstrip, lines)))
+    with contextlib.suppress(SyntaxError, ValueError, tokenize.TokenError):
+        text = data.decode("utf-8-sig")
+        rows = text.split("\n")
+        for token in tokenize.generate_tokens(io.StringIO(text).readline):
+            if token.type == tokenize.COMMENT:
+                rows[token.start[0] - 1] = rows[token.start[0] - 1][: token.start[1]]
+        for first, last in _docstrings(ast.parse(text), rows):
+            rows[first:last] = [""] * (last - first)
+        return "\n".join(filter(None, map(str.rstrip, rows))).encode()
+    return data
+
+
+def _docstrings(tree: ast.Module, rows: list[str]) -> Iterable[tuple[int, int]]:
+    """The rows of each that has them to itself."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant) and node.end_lineno:
+            before, after = rows[node.lineno - 1][: node.col_offset], rows[node.end_lineno - 1].encode()
+            if not (before.strip() or after[node.end_col_offset :].strip()):
+                yield node.lineno - 1, node.end_lineno

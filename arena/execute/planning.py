@@ -1,0 +1,73 @@
+"""Solutions that plan: `make_run` sees what an engine has on the host, and returns the `run` to call."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from arena.describe.problem import Problem
+from arena.errors import Fault
+from arena.execute.inputs import Inputs, call, layout
+
+Run = Callable[..., Any]
+
+
+class Planner:
+    """Keeps a plan for as long as all that `make_run` saw stays the same."""
+
+    def __init__(self, problem: Problem, make_run: Callable[..., Run]) -> None:
+        self.problem, self.make_run = problem, make_run
+        self.seeds, self.known = problem.inputs_with("seed"), problem.inputs_with("known")
+        scalars = [name for name, spec in problem.inputs.items() if spec.shape is None]
+        self.shown = {*scalars, *self.known, *problem.inputs_with("constant")} - set(self.seeds)
+        self._run: Run | None = None
+        self._seen: Inputs = {}  # held, so that no other tensor can take their addresses
+        self._identities: list[Any] = []
+        self._known_values: dict[str, Tensor] = {}
+
+    def run_for(self, inputs: Inputs, afresh: bool = False) -> Run:
+        identities = [self._identity(name, value) for name, value in inputs.items()]
+        same = identities == self._identities and all(torch.equal(inputs[n], v) for n, v in self._known_values.items())
+        if self._run and same and not afresh:
+            return self._run
+        if all(name in self.shown or value is None for name, value in inputs.items()):
+            reason = "every input is known or constant, so `make_run` could do all the work; define `run`"
+            raise Fault("error", "cannot-plan", reason)
+        self._run = None
+        self._seen = {name: value if name in self.shown else _hidden(value) for name, value in inputs.items()}
+        self._known_values = {name: inputs[name].clone() for name in self.known if isinstance(inputs[name], Tensor)}
+        run = call(self.problem, self.make_run, self._seen)
+        if not callable(run):
+            raise Fault("error", "no-run", f"`make_run` returned a {type(run).__name__}, not a function")
+        self._run, self._identities = run, identities
+        return run
+
+    def __call__(self, *positional: Any, **named: Any) -> Any:
+        """Takes the problem's arguments, like a solution that does not plan."""
+        given = dict(zip(self.problem.inputs, positional, strict=False)) | named
+        return self.run_for({name: given.get(name) for name in self.problem.inputs})(*positional, **named)
+
+    def _identity(self, name: str, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value is None if name in self.seeds else value
+        if name not in self.shown:
+            return layout(value)[:3], value.device
+        edits = 0 if value.is_inference() or name in self.known else value._version
+        return layout(value), value.device, value.data_ptr(), edits
+
+
+def entry_point(problem: Problem, module: ModuleType) -> Run:
+    """A solution's own `run`, or else a Planner."""
+    if callable(getattr(module, "run", None)):
+        return module.run
+    if callable(getattr(module, "make_run", None)):
+        return Planner(problem, module.make_run)
+    raise Fault("error", "no-run", "run.py defines no function `run`, and no `make_run`")
+
+
+def _hidden(value: Any) -> Tensor | None:
+    if not isinstance(value, Tensor):
+        return None
+    return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")

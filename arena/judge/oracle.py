@@ -1,0 +1,217 @@
+"""What the reference says about one workload. Anything that goes wrong in here is its fault, not a solution's."""
+
+import time
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from inspect import signature
+from statistics import fmean
+from types import ModuleType
+from typing import Any, NamedTuple
+
+import torch
+from msgspec import structs
+from torch import Tensor
+
+from arena.checks.support import Support
+from arena.checks.tensors import Expected
+from arena.describe import drawing
+from arena.describe.problem import Problem, Workload
+from arena.errors import ArenaError, Fault, HarnessError
+from arena.execute.inputs import Inputs, InputSets, call, duplicate, fingerprint, raw, seeded
+from arena.execute.usage import Usage
+from arena.judge.widening import in_float64
+from arena.protocol import Cost, Law, Match, Predicate, View
+
+POOL = range(4)  # the input sets whose expectations are kept from one solution to the next
+
+Claim = Match | Law | Predicate
+
+
+class Expectation(NamedTuple):
+    """Of one input set."""
+
+    matches: list[tuple[View, Expected]]
+    predicates: list[Predicate]
+    laws: list[tuple[View, Support]]
+    fingerprint: int
+
+
+@contextmanager
+def blaming_reference(problem: Problem, doing: str) -> Iterator[None]:
+    try:
+        with torch.no_grad():
+            yield
+    except (ArenaError, Fault):
+        raise
+    except torch.OutOfMemoryError:
+        raise Fault("skipped", "no-memory", "the inputs do not fit in memory") from None
+    except (Exception, SystemExit) as error:
+        folder = str(problem.reference.parent)
+        own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(folder)]
+        where = f"{own[-1].filename}, line {own[-1].lineno}" if own else problem.reference
+        raise HarnessError(f"{where}: the reference failed {doing}: {type(error).__name__}: {error}") from error
+
+
+def stated_claims(problem: Problem, reference: ModuleType, inputs: Inputs) -> list[Claim]:
+    """`expect` may return one claim or several."""
+    claims = call(problem, reference.expect, inputs)
+    return [claims] if isinstance(claims, Claim) else list(claims)
+
+
+class Oracle:
+    def __init__(
+        self, problem: Problem, reference: ModuleType, workload: Workload, seed: int, device: str, usage: Usage
+    ) -> None:
+        self.problem, self.reference, self.workload, self.seed, self.device = problem, reference, workload, seed, device
+        self.usage = usage
+        self.floors_us: list[float] = []
+        self.seconds_a_set = 0.0  # to make its inputs
+        self._expectations: dict[int, Expectation] = {}
+        self._cost: Cost | None = None
+        self._sets: InputSets | None = None
+
+    @contextmanager
+    def blaming(self) -> Iterator[None]:
+        drawn = "" if self.workload.number is None else f" with seed {self.seed}, {drawing.shown(self.workload)}"
+        with blaming_reference(self.problem, f"on {self.workload.name}{drawn}"), self.usage.watching():
+            yield
+
+    def of_rows(self, rows: list[int]) -> "Oracle":
+        part = structs.replace(self.workload, rows=rows)
+        return Oracle(self.problem, self.reference, part, self.seed, self.device, self.usage)
+
+    @property
+    def sets(self) -> InputSets:
+        if self._sets is None:
+            with self.blaming():
+                self._sets = InputSets(self.problem, self.reference, self.workload, self.seed, self.device)
+        return self._sets
+
+    def expectation(self, number: int) -> Expectation:
+        """For any seed, which a law does not depend on."""
+        if number not in self._expectations:
+            self._expectations[number] = self.expectation_with_seed(number, 0)
+        return self._expectations[number]
+
+    def expectation_with_seed(self, number: int, seed: int) -> Expectation:
+        with self.blaming():
+            inputs = self.sets.make(number)
+            made = fingerprint(inputs)
+            with torch.device(self.device):
+                return self._expect(seeded(self.problem, inputs, seed), made)
+
+    def cost(self) -> Cost:
+        """The mean of the pool's sets."""
+        if self._cost is None:
+            costs, seconds = [], []
+            for number in POOL:
+                with self.blaming():
+                    began, inputs = time.perf_counter(), self.sets.make(number)
+                    fingerprint(inputs)  # which waits for the card
+                    seconds.append(time.perf_counter() - began)
+                    with torch.device(self.device):
+                        costs.append(self._cost_of(inputs))
+            self._cost = Cost(fmean(cost.bytes for cost in costs), fmean(cost.flops for cost in costs))
+            self.seconds_a_set = min(seconds[1:])
+        return self._cost
+
+    def repeats_inputs(self) -> bool:
+        """Whether the input sets are all alike, as when they come from a file."""
+        only_seeds_vary = self.problem.inputs_with("seed") and not self.workload.tensors
+        if self.expectation(0).fingerprint != self.expectation(1).fingerprint or only_seeds_vary:
+            return False
+        with self.blaming():
+            pairs = zip(self.sets.first.values(), self.sets.make(1).values(), strict=True)
+            return all(torch.equal(raw(a), raw(b)) for a, b in pairs if isinstance(a, Tensor))
+
+    @property
+    def kept_bytes(self) -> int:
+        kept = self._expectations.values()
+        size = sum(2 * match.values.nbytes for found in kept for _, match in found.matches)
+        size += sum(65 * len(support.keys) for found in kept for _, support in found.laws)
+        if any(found.predicates or any(callable(view) for view, _ in found.matches) for found in kept):
+            size += len(kept) * self.problem.input_bytes(self.workload)  # such a function may hold the inputs
+        return size
+
+    def forget_fresh_sets(self) -> None:
+        self._expectations = {number: found for number, found in self._expectations.items() if number in POOL}
+
+    def release(self, room_bytes: int) -> None:
+        """Frees the inputs. Keeps the pool's expectations for the next solution, if they fit."""
+        self._sets = None
+        self.forget_fresh_sets()
+        if self.kept_bytes > room_bytes:
+            self._expectations = {}
+
+    def require_repeatable(self, numbers: Iterable[int]) -> None:
+        for number in set(numbers):
+            expected, self._sets = self.expectation(number).fingerprint, None
+            with self.blaming():
+                if fingerprint(self.sets.make(number)) != expected:
+                    raise ValueError("make_inputs must take all its randomness from `rng`, and initialise all memory")
+            self.forget_fresh_sets()
+
+    def try_advance(self, outputs: dict[str, Tensor]) -> None:
+        with self.blaming():
+            self.sets.first | self.reference.advance(self.sets.first, outputs)
+
+    def view(self, view: View | Callable[..., Any], outputs: dict[str, Tensor]) -> Tensor:
+        if isinstance(view, str):
+            return outputs[view]
+        with self.blaming():
+            arguments = {name: outputs[name] for name in signature(view).parameters if name in outputs}
+            try:
+                return torch.as_tensor(view(**arguments))
+            except ValueError as error:
+                raise Fault("incorrect", "malformed-output", str(error)) from None
+
+    def _cost_of(self, inputs: Inputs) -> Cost:
+        if not hasattr(self.reference, "cost"):
+            return Cost(sum(x.nbytes for x in inputs.values() if isinstance(x, Tensor)) + self.sets.output_bytes)
+        if not isinstance(cost := call(self.problem, self.reference.cost, inputs), Cost):
+            raise TypeError("`cost` must return a Cost")
+        return cost
+
+    def _expect(self, inputs: Inputs, made: int) -> Expectation:
+        if not hasattr(self.reference, "expect"):
+            return Expectation([self._bounded(*match) for match in self._run_twice(inputs)], [], [], made)
+        inputs = inputs | {name: duplicate(inputs[name]) for name in self.problem.inputs_with("inplace")}
+        claims = stated_claims(self.problem, self.reference, inputs)
+        if not claims or not all(isinstance(claim, Claim) for claim in claims):
+            raise TypeError("`expect` must return Match, Law or Predicate claims")
+        for claim in claims:
+            if isinstance(claim.view, str) and claim.view not in self.sets.outputs:
+                raise ValueError(f"{claim.view!r} is no output")
+        # An expected value may be a view of the inputs, which would then never be freed.
+        matches = [
+            self._bounded(claim.view, Expected(claim.expected.clone(), atol=claim.atol, rtol=claim.rtol))
+            for claim in claims
+            if isinstance(claim, Match)
+        ]
+        laws = [(claim.view, Support(claim)) for claim in claims if isinstance(claim, Law)]
+        return Expectation(matches, [claim for claim in claims if isinstance(claim, Predicate)], laws, made)
+
+    def _bounded(self, view: View, expected: Expected) -> tuple[View, Expected]:
+        """By the definition's tolerance, if it gives one."""
+        if expected.values.isnan().any():
+            raise ValueError("its expected value holds NaN")
+        if stated := self.problem.tolerances.get(view if isinstance(view, str) else ""):
+            expected = replace(expected, bias=stated.bias)
+            if (stated.atol, stated.rtol) != (None, None):
+                expected = replace(expected, atol=stated.atol, rtol=stated.rtol)
+        return view, expected
+
+    def _run_twice(self, inputs: Inputs) -> Iterator[tuple[str, Expected]]:
+        plain = self._run({name: duplicate(value) for name, value in inputs.items()})
+        declared = {value.dtype for value in (*inputs.values(), *plain.values()) if isinstance(value, Tensor)}
+        wide = in_float64(self._run, inputs, declared) or plain
+        for name in self.sets.outputs:
+            exact = wide[name].shape == plain[name].shape and not wide[name].isnan().any()
+            yield name, Expected((wide if exact else plain)[name], plain[name])
+
+    def _run(self, inputs: Inputs) -> dict[str, Tensor]:
+        returned = call(self.problem, self.reference.run, inputs)
+        values = returned if isinstance(returned, tuple | list) else [returned]
+        return inputs | (dict(zip(self.sets.returned, values, strict=True)) if self.sets.returned else {})

@@ -1,0 +1,110 @@
+"""How one workload ended, and the Result that is built from that."""
+
+import shlex
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from arena.describe import staleness
+from arena.describe.problem import Workload
+from arena.describe.solution import Solution
+from arena.errors import Fault
+from arena.judge.bench import Bench
+from arena.judge.job import Job
+from arena.judge.timing import Measured
+from arena.judge.trial import Evidence
+from arena.result import METHOD, DrawnWorkload, Failure, Result
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    fault: Fault | None = None
+    evidence: Evidence = Evidence()
+    measured: Measured | None = None
+    earlier: list[str] = []  # the workloads that the same worker had met, if the fault may need them
+    drawn: DrawnWorkload | None = None  # the one that failed
+    drawn_workloads: int | None = None  # how many passed
+    files: dict[str, str] = {}
+
+
+def result_of(bench: Bench, job: Job, solution: Solution, workload: Workload, outcome: Outcome) -> Result:
+    files = staleness.merged(bench.usage.files(), staleness.of_solution(Path(solution.folder), outcome.files))
+    ending = _failing(bench, job, solution, workload, outcome) if outcome.fault else _passing(outcome)
+    # One draw can fail its family, but not pass it.
+    alone = workload.only is not None and ending["status"] in ("passed", "skipped")
+    return Result(
+        **ending,
+        problem=job.problem.name,
+        solution=solution.name,
+        workload=f"{workload.name}/{workload.only}" if alone else workload.name,
+        hardware=bench.device.hardware,
+        kind=workload.kind,
+        settings=job.problem.settings,
+        path=solution.path,
+        author=solution.author,
+        description=solution.description,
+        seed=job.seed,
+        created=datetime.now(UTC).isoformat(timespec="microseconds"),
+        versions=bench.device.versions,
+        solution_digest=staleness.of_files(files),
+        workload_digest=bench.workload_digests[workload.name],
+        method=METHOD,
+        files=files,
+    )
+
+
+def _passing(outcome: Outcome) -> dict[str, Any]:
+    evidence, measured = outcome.evidence, outcome.measured
+    return {
+        "status": "passed",
+        "reason": "checked under Triton's interpreter, and not timed" if evidence.interpreted else "",
+        "latency_us": measured and measured.latency_us,
+        "floor_us": measured and measured.floor_us,
+        "timing": measured and measured.timing,
+        "draws": evidence.sample and evidence.sample.summary(),
+        "tolerance_used": evidence.tolerance_used and float(f"{evidence.tolerance_used:.3g}"),
+        "reuses_output": evidence.reuses_output,
+        "drawn_workloads": outcome.drawn_workloads,
+    }
+
+
+def _failing(bench: Bench, job: Job, solution: Solution, workload: Workload, outcome: Outcome) -> dict[str, Any]:
+    fault, drawn = outcome.fault, outcome.drawn
+    assert fault
+    failure, reason = Failure(phase=fault.phase or "load", code=fault.code), fault.reason
+    if drawn and fault.phase != "load":
+        reason += f" (drawn: {_describe(drawn, fault.place.get('input_set'))})"
+    if fault.status != "skipped":
+        failure.place, failure.traceback, failure.log = fault.place, fault.traceback, fault.log
+        failure.drawn = drawn if fault.phase != "load" else None
+        failure.command = _command(bench, job, solution, workload, outcome)
+        if outcome.earlier and fault.status != "timeout":
+            reason += "; it passed when tried again in a fresh worker, so earlier calls may matter"
+    return {"status": fault.status, "reason": reason, "failure": failure, "draws": fault.draws}
+
+
+def _describe(drawn: DrawnWorkload, input_set: object) -> str:
+    values = dict(drawn.values)
+    if isinstance(input_set, int) and (variants := values.pop("varying", None)):
+        values |= variants[input_set % len(variants)]
+    return ", ".join(f"{key}={msgspec.json.encode(value).decode()}".replace('"', "") for key, value in values.items())
+
+
+def _command(bench: Bench, job: Job, solution: Solution, workload: Workload, outcome: Outcome) -> str:
+    """Repeats a failure: the inputs and the solution's seed follow from the seed and the workload's name."""
+    drawn, source, flags = outcome.drawn, solution.source, []
+    if Path(job.workspace) != Path.cwd():
+        flags = ["--workspace", job.workspace]
+        source = str(Path(job.workspace, solution.path)) if solution.path else source
+    for axis, value in job.problem.settings.items():
+        flags += ["--set", f"{axis}={value}"]
+    if outcome.fault and outcome.fault.status == "timeout":
+        flags += ["--timeout", f"{job.timeout:g}", "--compile-timeout", f"{job.compile_timeout:g}"]
+    flags += ["--effort", f"{job.effort:g}"] * (job.effort != 1) + ["--quick"] * job.quick
+    names = [*outcome.earlier, f"{workload.name}/{drawn.number}" if drawn else workload.name]
+    timed = job.timed and any(each.is_timed for each in job.workloads if each.name in names)
+    words = ["arena", "run" if timed else "check", "--problem", job.problem.name, "--solution", source]
+    words += [word for name in names for word in ("--workload", name)]
+    words += ["--seed", str(drawn.seed if drawn else job.seed), "--device", bench.device.name]
+    return shlex.join(words + flags)

@@ -1,0 +1,104 @@
+"""The untimed passes of a verdict. Each returns what it has shown, or raises a Fault."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from arena.checks import budget
+from arena.describe.problem import MAX_CALLS
+from arena.errors import Fault
+from arena.execute.messages import Calls
+from arena.judge import claims
+from arena.judge.oracle import POOL
+from arena.judge.trial import KEPT_BYTES, Evidence, Pass, Trial, phase
+
+# Another batch may change the order of a sum, and so a rare draw. Other noise changes far more of them.
+FEWEST_CHANGED_DRAWS, CHANGED_SHARE = 4, 1 / 8
+
+
+def first_calls(trial: Trial) -> Pass:
+    """The first call may compile. The second shows the pace, and that a seed repeats its draws."""
+    seeds, seeded = trial.seeds(1), trial.problem.inputs_with("seed")
+    with phase("first-call", trial.job.compile_timeout):
+        first = trial.perform([0], seeds=seeds, may_compile=True)
+        if trial.workload.chained:
+            trial.oracle.try_advance(first.outputs.of_call(0))
+    if first.called.interpreted and not seeded:  # the interpreter compiles nothing, so that was its pace
+        return first
+    second = trial.perform([0], seeds=seeds)
+    if seeded and not all(map(torch.equal, first.draws, second.draws)):
+        raise Fault("incorrect", "not-repeatable", "the same inputs and seed gave different draws")
+    return second._replace(evidence=first.evidence.merged(second.evidence))
+
+
+def many_calls(trial: Trial, first: Pass) -> Evidence:
+    """Enough to test a law, on several input sets at the same addresses."""
+    calls = _affordable_calls(trial, first)
+    if trial.workload.chained:
+        return trial.perform([0] * calls, seeds=trial.seeds(1) * calls, chained=True).evidence
+    return trial.perform([POOL[-1 - number * min(len(POOL), calls) // calls] for number in range(calls)]).evidence
+
+
+def _affordable_calls(trial: Trial, first: Pass) -> int:
+    workload, seconds_a_call = trial.workload, first.called.seconds_a_call
+    patience = math.inf if trial.on_card else trial.seconds_left / 3
+    if workload.number is not None:
+        patience = min(patience, budget.SECONDS_A_DRAWN_WORKLOAD[trial.on_card])
+    elif first.called.interpreted or (not trial.on_card and workload.kind == "timed"):
+        patience = min(patience, budget.BRIEF_SECONDS)
+    if draws_a_call := sum(draws.numel() for draws in first.draws):
+        calls = budget.calls_for_draws(workload.calls, draws_a_call, seconds_a_call, patience)
+    else:
+        calls = int(min(budget.MATCH_CALLS, patience / seconds_a_call))
+    if trial.job.quick:
+        calls = int(min(calls, budget.QUICK_CALLS, budget.QUICK_SECONDS / seconds_a_call))
+    calls = max(calls, len(POOL) - 1 if workload.variants and not first.called.interpreted else 2)
+    bought = min(calls * trial.job.effort, trial.seconds_left / 3 / seconds_a_call, MAX_CALLS)
+    return calls if workload.number is not None else max(calls, int(bought))
+
+
+def part_of_the_batch(trial: Trial, first: Pass) -> Evidence:
+    """Where the definition says that no row depends on its batch, some rows alone must get what they got in it."""
+    axis, oracle = trial.problem.independent, trial.oracle
+    size = oracle.sets.sizes.get(axis, 0) if axis else 0
+    if size < 2 or trial.workload.is_timed or trial.workload.ranks > 1:
+        return Evidence()
+    rows = trial.random.sample(range(1, size), (size + 1) // 2)
+    affordable = budget.SECONDS_A_DRAWN_WORKLOAD[trial.on_card] / first.called.seconds_a_call
+    wanted = budget.DRAWS_ACROSS_BATCHES / len(rows) if first.draws else 1
+    calls = max(int(min(wanted, affordable, KEPT_BYTES / max(oracle.sets.output_bytes, 1))), 1)
+    whole, part = trial.perform([0] * calls), oracle.of_rows(rows)
+    request = Calls(part.workload, part.seed, whole.outputs.sets, whole.outputs.seeds, list(range(calls)))
+    _, alone = trial.ask(part, request, may_compile=True)
+
+    spliced = {name: stack.clone() for name, stack in whole.outputs.stacks.items()}
+    for name, stack in spliced.items():
+        if dimension := trial.stack_dimension(name, axis):
+            stack.movedim(dimension, 0)[rows] = alone.stacks[name].movedim(dimension, 0)
+    among = f"with only {len(rows)} of the {size} in {axis}, and in another order"
+    for before, after in zip(whole.draws, claims.draws_of(oracle, whole.outputs._replace(stacks=spliced)), strict=True):
+        changed, count = int((before != after).sum()), before.numel() * len(rows) // size
+        if changed >= max(FEWEST_CHANGED_DRAWS, CHANGED_SHARE * count):
+            reason = f"{changed} of {count} draws change {among}; each must follow from its own inputs and seed"
+            raise Fault("incorrect", "depends-on-batch", reason, {"got": changed, "count": count})
+    for name, stack in () if whole.draws else spliced.items():
+        if not torch.equal(_bytes(stack), _bytes(whole.outputs.stacks[name])):
+            raise Fault("incorrect", "depends-on-batch", f"{name} changes {among}", {"output": name})
+    return whole.evidence
+
+
+def _bytes(tensor: Tensor) -> Tensor:
+    return tensor.flatten().view(torch.uint8)
+
+
+def graph_replay(trial: Trial) -> str:
+    """Why replays of a captured call are wrong, or nothing. The answer is shown on the board, and fails nobody."""
+    workers = trial.workers
+    if not workers.graph_fault:
+        try:
+            trial.perform([POOL[number * len(POOL) // budget.REPLAYS] for number in range(budget.REPLAYS)], "graph")
+        except (Fault, TimeoutError) as error:
+            workers.graph_fault = f"{trial.workload.name}: {str(error) or 'it hung'}"
+            workers.stop()
+    return workers.graph_fault

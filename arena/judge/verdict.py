@@ -1,0 +1,107 @@
+"""A verdict: one solution on each workload of a job. `_passes` is the whole of it for one workload."""
+
+from collections.abc import Generator
+from functools import partial
+
+from msgspec.structs import replace
+
+from arena.describe.problem import Workload
+from arena.describe.solution import Solution
+from arena.errors import Fault
+from arena.judge import families, offline, passes, timing
+from arena.judge.bench import Bench, obstacle
+from arena.judge.job import Job
+from arena.judge.outcome import Outcome, result_of
+from arena.judge.trial import Evidence, Trial, phase
+from arena.judge.workers import Workers
+from arena.result import Result
+
+_NO_ROOM = ("too-large", "no-memory")
+
+
+def verdict(bench: Bench, job: Job, solution: Solution) -> Generator[Result, None, None]:
+    here = solution.source, bench.device.hardware
+    done = {result.workload: result for result in job.done if (result.source, result.hardware) == here}
+    yield from (done[workload.name] for workload in job.workloads if workload.name in done)
+    workloads = [workload for workload in job.workloads if workload.name not in done]
+    if job.quick:
+        workloads.sort(key=lambda workload: (bool(workload.ranges), job.problem.input_bytes(workload)))
+    workers = Workers(bench.server, job, solution, bench.device.name)
+    try:
+        settled = _refusal(bench, workers, workloads) if workloads else None
+        for workload in workloads:
+            if settled:
+                outcome = settled
+            elif workload.ranges:
+                outcome = families.judge(bench, workers, workload, partial(_judge, bench, workers))
+            else:
+                outcome = _judge(bench, workers, workload, job.seed)
+            outcome = settled or replace(outcome, files=workers.take_files())
+            if outcome.fault and outcome.fault.phase == "load" and outcome.fault.code not in _NO_ROOM:
+                settled = replace(outcome, drawn=None)  # a failed load stands for all later workloads
+            yield (result := result_of(bench, job, solution, workload, outcome))
+            if job.quick and result.failed:
+                return
+    finally:
+        workers.stop()
+
+
+def _passes(bench: Bench, workers: Workers, workload: Workload, seed: int) -> Outcome:
+    """The first thing that is wrong raises a Fault."""
+    job = workers.job
+    with phase("load", job.timeout):
+        if fault := obstacle(job.problem, workload, bench.device):
+            raise fault
+        workers.load(workload.ranks)
+    with bench.oracle(workload, seed) as oracle, phase("check", job.timeout):
+        trial = Trial(job, workers, oracle)
+        first = passes.first_calls(trial)
+        measured = None
+        if job.timed and workload.is_timed and not first.called.interpreted:
+            with phase("timing", job.timeout):
+                measured = timing.measure(trial, first, bench.device)
+        evidence = first.evidence.merged(
+            measured.evidence if measured else Evidence(),
+            Evidence() if measured and job.quick else passes.many_calls(trial, first),
+            passes.part_of_the_batch(trial, first),
+        )
+        if measured and trial.on_card and not job.quick:
+            why_not = "it synchronises" if measured.timing.synchronises else passes.graph_replay(trial)
+            measured = measured._replace(timing=replace(measured.timing, graph_safe=not why_not, graph_fault=why_not))
+        return Outcome(evidence=evidence, measured=measured)
+
+
+def _attempt(bench: Bench, workers: Workers, workload: Workload, seed: int) -> Outcome:
+    try:
+        return _passes(bench, workers, workload, seed)
+    except Fault as caught:
+        fault = caught.with_traceback(None)  # which would keep the inputs alive
+        earlier = [name for name, its_seed in workers.history if its_seed == seed and name != workload.name]
+        # A failure may have left the process or its CUDA context broken, and other ranks waiting.
+        if fault.code not in ("too-large", "not-implemented") or workload.ranks > 1:
+            workers.stop()
+        fault.log = workers.take_log()
+        if fault.code == "interpreter":
+            fault = offline.blame_for_interpreter_error(workers, workload, fault)
+        return Outcome(fault=fault, earlier=earlier)
+    finally:
+        workers.take_log()
+
+
+def _judge(bench: Bench, workers: Workers, workload: Workload, seed: int) -> Outcome:
+    """A failure is tried again in a fresh worker, only to learn whether its command needs the earlier workloads."""
+    outcome = _attempt(bench, workers, workload, seed)
+    worth_knowing = outcome.fault and outcome.earlier and outcome.fault.status not in ("skipped", "timeout")
+    if worth_knowing and _attempt(bench, workers, workload, seed).fault:
+        return replace(outcome, earlier=[])
+    return outcome
+
+
+def _refusal(bench: Bench, workers: Workers, workloads: list[Workload]) -> Outcome | None:
+    """What settles every workload before the solution is run."""
+    devices, fault = workers.solution.devices, None
+    if bench.device.type == "cpu":
+        fault = offline.compile_fault(workers, workloads[: 1 if workers.job.quick else None])
+    if not fault and bench.device.type not in devices:
+        fault = Fault("skipped", "other-device", f"it needs {' or '.join(devices) or 'a device'}")
+    return Outcome(fault=fault, files=workers.take_files()) if fault else None

@@ -1,0 +1,65 @@
+"""Runs a reference in float64, whatever it casts to, so that a more accurate solution is not held to its roundings."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map
+
+from arena.execute.inputs import Inputs
+
+_CASTS = {Tensor.float: torch.float32, Tensor.half: torch.float16, Tensor.bfloat16: torch.bfloat16}
+_RANDOM = ("rand", "bernoulli", "normal_", "uniform_", "exponential_", "multinomial", "poisson", "dropout")
+
+
+class _DrawsAtRandom(Exception):
+    """In float64 it would draw other numbers."""
+
+
+class _InFloat64(TorchFunctionMode):
+    def __init__(self, dtypes: Collection[torch.dtype]) -> None:
+        super().__init__()
+        self.dtypes = dtypes
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        name, options = getattr(function, "__name__", ""), options or {}
+        if (name.startswith(_RANDOM) or name == "normal") and options.get("training", True) and options.get("p", 1):
+            raise _DrawsAtRandom
+        typed = any(isinstance(value, torch.dtype) for value in (*arguments, *options.values()))
+        if name == "view" and typed and self.dtypes:
+            raise TypeError("it reads the bits of a float")
+        if name in ("__get__", "__set__"):
+            return function(*arguments, **options)
+        function = Tensor.double if _CASTS.get(function) in self.dtypes else function
+        in_place = name == "__setitem__" or name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
+        rest, options = tree_map(self._widened, (arguments[in_place:], options))
+        found = function(*arguments[:in_place], *rest, **options)
+        return self._widened(found) if isinstance(found, Tensor) and not in_place else found
+
+    def _widened(self, value: Any) -> Any:
+        if isinstance(value, torch.dtype) and value in self.dtypes:
+            return torch.float64
+        return value.double() if isinstance(value, Tensor) and value.dtype in self.dtypes else value
+
+
+def in_float64(run: Callable[[Inputs], Inputs], inputs: Inputs, declared: Collection[torch.dtype]) -> Inputs | None:
+    """None if the reference cannot be run so. A cast to float8, or to an undeclared dtype, is meant and stays."""
+    dtypes = {torch.float32} | ({torch.bfloat16, torch.float16} & set(declared))
+    for widened in dtypes, set():  # failing the first, only the inputs are wide
+        copies = {name: _copy(value) for name, value in inputs.items()}
+        try:
+            with _InFloat64(widened):
+                return run(copies)
+        except _DrawsAtRandom:
+            return None
+        except (RuntimeError, TypeError, ValueError, AssertionError, KeyError):  # it insists on its own dtypes
+            continue
+    return None
+
+
+def _copy(value: Any) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    return value.to(torch.float64 if value.is_floating_point() else value.dtype, copy=True)

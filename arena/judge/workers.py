@@ -1,0 +1,101 @@
+"""The processes that hold one solution, one for each rank."""
+
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from arena.describe import staleness
+from arena.describe.solution import Solution
+from arena.errors import Fault, HarnessError
+from arena.execute import messages
+from arena.execute.messages import Calls, Files, Load, Ready, Request, Start
+from arena.execute.process import ForkServer, WorkerProcess, first_to_speak
+from arena.judge.job import Job
+
+START_SECONDS = 300  # for a worker's own start, before the solution is loaded
+
+
+class Workers:
+    def __init__(self, server: ForkServer, job: Job, solution: Solution, device: str) -> None:
+        self.server, self.job, self.solution, self.device = server, job, solution, device
+        self.history: list[tuple[str, int]] = []  # each workload that these processes have met, with its seed
+        self.graph_fault = ""  # a failed capture costs a worker, so it is tried no more
+        self._processes: list[WorkerProcess] = []
+        self._meeting: tempfile.TemporaryDirectory[str] | None = None
+        self._sources: Files = {}
+        self._files: Files = {}
+        self._log = ""
+
+    def load(self, ranks: int) -> None:
+        """Makes sure of that many processes, with the solution in them."""
+        if len(self._processes) == ranks:
+            return
+        self.spawn(ranks)
+        try:
+            self._start_and_load(ranks)
+        except Fault:
+            self.stop()
+            raise
+
+    def _start_and_load(self, ranks: int) -> None:
+        self._meeting = tempfile.TemporaryDirectory(prefix="kernel-arena-")
+        job, meeting_file = self.job, str(Path(self._meeting.name, "ranks"))
+        start = Start(job.workspace, job.problem, self.solution, self.device, job.seed, 0, ranks, meeting_file)
+        try:
+            self.ask(start, Ready, START_SECONDS)
+        except (Fault, OSError) as error:
+            if isinstance(error, Fault) and error.status == "skipped":
+                raise
+            details = getattr(error, "traceback", "") or self.take_log()
+            raise HarnessError(f"a worker could not start: {str(error) or repr(error)}\n{details}".strip()) from None
+        try:
+            self.ask(Load(), Ready, job.timeout)
+        except OSError:
+            raise Fault("timeout", "timeout", f"loading did not end within {job.timeout:g} s") from None
+
+    def spawn(self, ranks: int) -> None:
+        self.stop()
+        self._sources = staleness.of_sources(Path(self.solution.folder))
+        self._processes = [WorkerProcess(server) for server in self.server.with_siblings(ranks)]
+
+    def ask(self, request: Request, answer: type, seconds: float, output_bytes: int = 0) -> list[Any]:
+        """Every rank's answer, or the Fault of the first to fail."""
+        if isinstance(request, Calls) and (request.workload.name, request.seed) not in self.history:
+            self.history.append((request.workload.name, request.seed))
+        deadline = time.monotonic() + seconds
+        for rank, process in enumerate(self._processes):
+            process.send(replace(request, rank=rank) if isinstance(request, Start) else request)
+        replies: dict[WorkerProcess, Any] = {}
+        while waiting := [process for process in self._processes if process not in replies]:
+            process = first_to_speak(waiting, deadline)
+            try:
+                replies[process] = process.receive(answer, deadline, output_bytes)
+            except Fault as fault:
+                if len(self._processes) > 1 and fault.status != "skipped":
+                    fault.reason = f"rank {self._processes.index(process)}: {fault.reason}"
+                raise
+        return [replies[process] for process in self._processes]
+
+    def take_log(self) -> str:
+        """What the solution has printed since the last call of this."""
+        log, self._log = self._log + "".join(process.take_log() for process in self._processes), ""
+        return messages.clip(log)
+
+    def take_files(self) -> Files:
+        """What the processes since the last call of this have used, each as they found it."""
+        files, self._files = self._all_files(), {}
+        return files
+
+    def _all_files(self) -> Files:
+        return staleness.merged(self._files, *(self._sources | process.files for process in self._processes))
+
+    def stop(self) -> None:
+        for process in self._processes:
+            process.stop()
+        self._log, self._files = self.take_log(), self._all_files()
+        self._processes, self.history = [], []
+        if self._meeting:
+            self._meeting.cleanup()

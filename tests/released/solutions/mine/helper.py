@@ -1,0 +1,2 @@
+def prepare(factor):
+    return min(factor, 2)

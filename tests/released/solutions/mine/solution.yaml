@@ -1,0 +1,3 @@
+problem: scaled
+author: Kernel arena
+devices: cpu

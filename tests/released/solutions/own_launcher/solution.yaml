@@ -1,0 +1,3 @@
+problem: scaled
+devices: [cuda]
+requires: [cuda.bindings]
