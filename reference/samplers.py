@@ -25,7 +25,8 @@ def make_inputs(
     nan_rows: Sequence[int] = (),
 ) -> dict[str, Tensor]:
     inputs = {"probs": probabilities(rng, batch_size, vocab_size, rows, head, width, t, padding, nan_rows)}
-    order = torch.randperm(batch_size, generator=rng)  # so that no row keeps its filters from call to call
+    # Turned at random, so that no row keeps its filters from call to call.
+    order = (torch.arange(batch_size) + torch.randint(1 << 30, (), generator=rng)) % max(batch_size, 1)
     if k is not None:
         inputs["top_k"] = cycled(k, batch_size, torch.int32, vocab_size)[order]
     if p is not None:

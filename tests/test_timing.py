@@ -50,7 +50,7 @@ def test_only_short_calls_on_a_card_take_several_workers():
 def test_the_calls_of_several_workers_are_pooled(in_three_workers, device):
     (large, small), workers = in_three_workers(device)
     assert (large.status, small.status, workers) == ("passed", "passed", 3)
-    assert large.timing.calls % 3 == 0
+    assert large.timing.calls > (128 if device == "cuda" else 32)
 
 
 def test_a_quick_verdict_takes_one_worker(in_three_workers):

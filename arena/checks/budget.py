@@ -18,7 +18,7 @@ STEADY_US = 16  # on an H100 a launch differs by up to 0.3 µs between processes
 
 # Of a family of drawn workloads. Pairs are for a CPU, and for a card.
 SECONDS_A_DRAWN_WORKLOAD = 0.1, 0.02  # on its calls
-SECONDS_A_FAMILY = 10, 4
+SECONDS_A_FAMILY = 10, 3
 PATIENCE_SECONDS = 40  # for a solution that compiles anew for each size
 FEWEST_DRAWN, USUAL_DRAWN, MOST_DRAWN = 3, 14, 48
 MOST_STORED_DRAWS = 8
@@ -37,7 +37,9 @@ def calls_for_draws(least: int, draws_a_call: int, seconds_a_call: float, patien
 
 
 def calls_for_timing(seconds_a_call: float, on_card: bool, quick: bool) -> int:
-    least, most = ((16, QUICK_CALLS) if on_card else (3, 3)) if quick else (16, 128) if on_card else (8, 32)
+    if quick:
+        return 16 if on_card else 3
+    least, most = (16, 128) if on_card else (8, 32)
     return min(max(_rounded(BRIEF_SECONDS / seconds_a_call), least), most)
 
 
@@ -65,7 +67,7 @@ def has_drawn_enough(so_far: Drawing, on_card: bool, quick: bool, effort: float)
     if quick:
         return passed >= FEWEST_DRAWN * effort
     if interpreted:
-        return passed > 0 and seconds > SECONDS_A_FAMILY[True] * effort
+        return passed > 0 and seconds > SECONDS_A_FAMILY[False] / 2 * effort
     if seconds > PATIENCE_SECONDS * effort:
         return passed >= FEWEST_DRAWN
     return passed >= USUAL_DRAWN * effort and seconds > SECONDS_A_FAMILY[on_card] * effort

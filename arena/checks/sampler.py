@@ -42,7 +42,7 @@ class Sample:
         in_rows = [
             found._replace(place=found.place | {"input_set": number})
             for number, (support, _, entries) in zip(self.numbers, self.parts, strict=True)
-            if entries.numel() > support.rows  # one draw for each row counts only when pooled
+            if entries.numel() > 3 * support.rows  # so few draws of a row count only when pooled
             for found in counts.in_rows(support, entries)
         ]
         self._require("rows", in_rows)

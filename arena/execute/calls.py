@@ -12,7 +12,18 @@ from torch import Tensor
 
 from arena.errors import Fault, Place
 from arena.execute.guards import Guard
-from arena.execute.inputs import Inputs, InputSets, call, derive_seed, duplicate, fingerprint, layout, raw, seeded
+from arena.execute.inputs import (
+    Inputs,
+    InputSets,
+    call,
+    derive_seed,
+    duplicate,
+    fingerprint,
+    is_out_of_memory,
+    layout,
+    raw,
+    seeded,
+)
 from arena.execute.messages import Called, Calls, Times
 from arena.execute.planning import Planner, Run
 from arena.execute.timer import EventClock, GraphReplay, NoClock, WallClock, card
@@ -165,9 +176,9 @@ def made(make: Callable[[], Any]) -> Any:
     """If the inputs cannot be made, the judge tries for itself, to see whose fault that is."""
     try:
         return make()
-    except torch.OutOfMemoryError:
-        raise Fault("skipped", "no-memory", "the inputs do not fit in memory") from None
     except Exception as error:
+        if is_out_of_memory(error):
+            raise Fault("skipped", "no-memory", "the inputs do not fit in memory") from None
         raise Fault("error", "broke-inputs", f"after it had run, making inputs raised {error!r}") from None
 
 

@@ -20,6 +20,8 @@ from arena.execute.defaults import torch_defaults
 
 Inputs = dict[str, Any]
 
+SPARE_BYTES = 2 << 30
+
 
 class Group(NamedTuple):
     """A worker's place in the default torch.distributed group. The judge sees the inputs whole, as rank 0 of 1."""
@@ -64,6 +66,16 @@ def seeded(problem: Problem, inputs: Inputs, seed: int, on_device: bool = False)
         elif inputs[name] is not None:
             found[name] = torch.tensor(seed, device="cuda") if on_device else seed
     return found
+
+
+def return_spare_memory() -> None:
+    """The judge and the worker share a card, and neither can use what the other's allocator has cached."""
+    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > SPARE_BYTES:
+        torch.cuda.empty_cache()
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "CUDA error: out of memory" in str(error)
 
 
 def fingerprint(inputs: Inputs) -> int:

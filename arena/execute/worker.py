@@ -22,7 +22,7 @@ from arena.execute import messages
 from arena.execute.calls import Caller, made
 from arena.execute.dry_run import DryRun
 from arena.execute.guards import Guard
-from arena.execute.inputs import Group, InputSets, derive_seed
+from arena.execute.inputs import Group, InputSets, derive_seed, is_out_of_memory, return_spare_memory
 from arena.execute.interpreter import BrokenTriton, Interpreter
 from arena.execute.loading import import_file
 from arena.execute.messages import Called, Calls, Compile, Failed, Load, Ready, Reply, Request, Start, clip
@@ -109,6 +109,7 @@ class Worker:
         problem, workload, seed = self.start.problem, request.workload, request.seed
         if self.caller is None or self.serving != (workload.name, workload.rows, seed):
             self.caller = None  # frees the last workload's inputs first
+            return_spare_memory()
             self.serving = workload.name, workload.rows, seed
             if isinstance(self.run, Planner):
                 self.run = Planner(problem, self.run.make_run)
@@ -138,7 +139,7 @@ class Worker:
             return Failed("skipped", "missing-module", clip(str(error)), {}, trace)
         if type(error).__name__ == "InterpreterError" and "AssertionError" not in summary:
             return Failed("error", "interpreter", clip(summary), {}, trace)  # the judge will ask the compiler
-        code = "out-of-memory" if isinstance(error, MemoryError | torch.OutOfMemoryError) else "raised"
+        code = "out-of-memory" if is_out_of_memory(error) else "raised"
         return Failed("error", code, clip(summary), {}, trace)
 
     def _owns(self, filename: str) -> bool:

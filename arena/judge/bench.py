@@ -7,7 +7,7 @@ from arena.describe import staleness
 from arena.describe.problem import CPU_INPUT_BYTES, Problem, Workload
 from arena.errors import Fault
 from arena.execute.device import Device
-from arena.execute.inputs import check_arguments
+from arena.execute.inputs import check_arguments, return_spare_memory
 from arena.execute.loading import import_file
 from arena.execute.process import ForkServer
 from arena.execute.usage import Usage
@@ -32,6 +32,7 @@ class Bench:
 
     @contextmanager
     def oracle(self, workload: Workload, seed: int) -> Iterator[Oracle]:
+        return_spare_memory()
         fresh = Oracle(self.problem, self.reference, workload, seed, self.device.name, self.usage)
         oracle = self._oracles.pop((workload.name, seed), fresh)
         try:

@@ -19,7 +19,7 @@ from arena.checks.tensors import Expected
 from arena.describe import drawing
 from arena.describe.problem import Problem, Workload
 from arena.errors import ArenaError, Fault, HarnessError
-from arena.execute.inputs import Inputs, InputSets, call, duplicate, fingerprint, raw, seeded
+from arena.execute.inputs import Inputs, InputSets, call, duplicate, fingerprint, is_out_of_memory, raw, seeded
 from arena.execute.usage import Usage
 from arena.judge.widening import in_float64
 from arena.protocol import Cost, Law, Match, Predicate, View
@@ -45,9 +45,9 @@ def blaming_reference(problem: Problem, doing: str) -> Iterator[None]:
             yield
     except (ArenaError, Fault):
         raise
-    except torch.OutOfMemoryError:
-        raise Fault("skipped", "no-memory", "the inputs do not fit in memory") from None
     except (Exception, SystemExit) as error:
+        if is_out_of_memory(error):
+            raise Fault("skipped", "no-memory", "the inputs do not fit in memory") from None
         folder = str(problem.reference.parent)
         own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(folder)]
         where = f"{own[-1].filename}, line {own[-1].lineno}" if own else problem.reference

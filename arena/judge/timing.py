@@ -69,7 +69,7 @@ def measure(trial: Trial, first: Pass, device: Device) -> Measured:
         trial.workers.stop()
         trial.workers.load(trial.workload.ranks)
         passes.first_calls(trial)
-        again = timed_pass(calls, clock)
+        again = timed_pass(max(calls // 2, WALL_CALLS) if trial.on_card else calls, clock)
         latencies += defences.with_unjoined_work(again.times, allowance_us)
         evidence = evidence.merged(again.evidence)
         noisy = noisy or device.disturbance()
