@@ -59,7 +59,7 @@ drawn:
     varying:
       lengths: {any: [[1.0], [&n {any: [1.0, 0.0..1.0, 0.5..1.0, 0..2100, {any: [k-1, k, k+1]}]}, *n, *n], [*n, *n, *n, *n, *n]]}
       values: {any: [normal, uniform, log-softmax, narrow, constant, last-bits, ascending, descending, clustered, periodic,
-                     bfloat16, huge, tiny, zeros-and-infinities]}
+                     striped, sparse, bfloat16, huge, tiny, zeros-and-infinities]}
 extra:
   k1: {num_rows: 3, num_columns: 50000, top_k: 1}
   k3000: {num_rows: 16, num_columns: 300000, top_k: 3000, next_n: 8, lengths: [300000, 123457]}

@@ -8,7 +8,14 @@ from torch import Generator, Tensor
 
 
 def logits(rng: Generator, rows: str, batch_size: int, vocab_size: int) -> Tensor:
-    """`rows` is llm, sorted, ascending, repeated (one llm row for all), flat, near-flat, constant or coarse."""
+    """Rows like a language model's: llm, sorted, ascending, repeated (one for all), masked or sparse (mostly -inf).
+
+    Others: flat, near-flat, constant, coarse or periodic.
+    """
+    if rows in ("masked", "sparse"):
+        chance = torch.rand(batch_size, vocab_size, generator=rng)
+        hidden = chance > chance.amin(1, keepdim=True).clamp(min=0.1 if rows == "masked" else 100 / vocab_size)
+        return logits(rng, "llm", batch_size, vocab_size).masked_fill_(hidden, -torch.inf)
     if rows == "repeated":
         return logits(rng, "llm", 1, vocab_size).expand(batch_size, -1)
     normal = torch.randn(batch_size, vocab_size, generator=rng)
@@ -16,6 +23,8 @@ def logits(rng: Generator, rows: str, batch_size: int, vocab_size: int) -> Tenso
         # Like a language model's: a few likely tokens, mostly of low id, and ties from bfloat16.
         values = normal.mul_(4.5).add_(15 - 1.4 * torch.log(torch.arange(vocab_size) + 100.0)).bfloat16().float()
         return values if rows == "llm" else -ascending(-values) if rows == "sorted" else ascending(values)
+    if rows == "periodic":
+        return normal.add_(3 * (torch.arange(vocab_size) // 64 % 32 == 5))
     if rows == "coarse":  # many tokens share the maximum
         return normal.round_().clamp_(max=3)
     return normal.mul_({"flat": 1.0, "near-flat": 0.01, "constant": 0.0}[rows])

@@ -35,11 +35,15 @@ class Arguments:
     """The tensors that the solution sees. Each input set is copied into the same addresses."""
 
     def __init__(self, sets: InputSets) -> None:
-        self.values = {name: duplicate(value) for name, value in sets.first.items()}
+        self.inplace = sets.problem.inputs_with("inplace")
+        self.values: Inputs = {}
+        for name, value in sets.first.items():
+            parts = (other for other in self.values if _are_parts_of_one(value, sets.first[other]))
+            sibling = next((self.values[other] for other in parts if not {name, other} & set(self.inplace)), None)
+            self.values[name] = duplicate(value, sibling)
         self.memory = {name: raw(value) for name, value in self.values.items() if isinstance(value, Tensor)}
         self.layouts = {name: (layout(self.values[name]), self.values[name].data_ptr()) for name in self.memory}
         self.sources = dict(sets.first)
-        self.inplace = sets.problem.inputs_with("inplace")
 
     def outdated(self, inputs: Inputs) -> list[str]:
         return [name for name in inputs if inputs[name] is not self.sources[name] or name in self.inplace]
@@ -170,6 +174,13 @@ class Caller:
             # The allocator will hand this memory out again, and it must hold no right answer then.
             for value in own:
                 _spoil(value)
+
+
+def _are_parts_of_one(first: Any, second: Any) -> bool:
+    """As the keys and values of an engine's cache are. They stay so, since the layout bears on the time."""
+    if not (isinstance(first, Tensor) and isinstance(second, Tensor)) or first.data_ptr() == second.data_ptr():
+        return False
+    return first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
 
 
 def made(make: Callable[[], Any]) -> Any:

@@ -50,11 +50,12 @@ def raw(tensor: Tensor) -> Tensor:
     return torch.empty(0, dtype=dtype, device=tensor.device).set_(storage)
 
 
-def duplicate(value: Any) -> Any:
-    """A copy that keeps strides and padding, which `clone` drops."""
+def duplicate(value: Any, sibling: Tensor | None = None) -> Any:
+    """A copy that keeps strides and padding, which `clone` drops. A sibling has a copy of its storage already."""
     if not isinstance(value, Tensor):
         return value
-    return value.new_empty(0).set_(value.untyped_storage().clone(), value.storage_offset(), value.shape, value.stride())
+    storage = value.untyped_storage().clone() if sibling is None else sibling.untyped_storage()
+    return value.new_empty(0).set_(storage, value.storage_offset(), value.shape, value.stride())
 
 
 def seeded(problem: Problem, inputs: Inputs, seed: int, on_device: bool = False) -> Inputs:

@@ -17,12 +17,33 @@ from .require import signed
 __all__ = [
     "fused_mm_sampling",
     "gqa_paged_decode",
+    "paged_attention",
     "rejection_sampling",
+    "sample_from_logits",
     "top_k_per_row_decode",
     "top_k_sampling",
     "top_k_top_p_sampling",
     "top_p_sampling",
 ]
+
+
+def sample_from_logits(
+    logits: Tensor,
+    temperature: Tensor,
+    min_p: Tensor,
+    top_k: Tensor,
+    top_p: Tensor,
+    seed: Tensor,
+    pos: Tensor,
+    allowed: Tensor | None = None,
+    num_logprobs: int | None = None,
+) -> Any:
+    """Each row's token under its own settings. With `num_logprobs`: tokens, logprob_ids, logprobs and ranks."""
+    arguments = logits, temperature, min_p, top_k, top_p, seed, pos, allowed, num_logprobs
+    if not _traced(logits):
+        return FORMS["sample_from_logits"](*arguments)
+    outputs = torch.ops.arena.sample_from_logits(*arguments)
+    return outputs[0] if num_logprobs is None else tuple(outputs)
 
 
 def top_k_sampling(probs: Tensor, top_k: Tensor) -> Tensor:
@@ -57,6 +78,24 @@ def gqa_paged_decode(
     if _traced(q):
         return torch.ops.arena.gqa_paged_decode(*tensors, *_number_and_tensor(sm_scale))
     return FORMS["gqa_paged_decode"](*tensors, sm_scale)
+
+
+def paged_attention(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    block_table: Tensor,
+    seq_lens: Tensor,
+    sm_scale: float | Tensor,
+    window: int | None = None,
+    sinks: Tensor | None = None,
+    kv_scales: Tensor | None = None,
+) -> Tensor:
+    """Causal attention of each request's new tokens, over a cache as vLLM keeps it."""
+    tensors, options = (q, k_cache, v_cache, block_table, seq_lens), (window, sinks, kv_scales)
+    if _traced(q):
+        return torch.ops.arena.paged_attention(*tensors, *options, *_number_and_tensor(sm_scale))
+    return FORMS["paged_attention"](*tensors, sm_scale, *options)
 
 
 def fused_mm_sampling(

@@ -11,13 +11,16 @@ import torch
 from torch import Tensor
 
 from .dispatch import best_form
+from .logits.arguments import empty_logprobs
 
 PACKAGES = {
+    "sample_from_logits": "logits",
     "top_k_sampling": "sampling",
     "top_p_sampling": "sampling",
     "top_k_top_p_sampling": "sampling",
     "top_k_per_row_decode": "select",
     "gqa_paged_decode": "attention",
+    "paged_attention": "attention",
     "fused_mm_sampling": "projection",
     "rejection_sampling": "verification",
 }
@@ -39,6 +42,16 @@ def _fake_samples(probs: Tensor, *_: Tensor) -> Tensor:
     return probs.new_empty(probs.shape[:1], dtype=torch.int64)
 
 
+def _fake_tokens(logits: Tensor, *rest: Any) -> list[Tensor]:
+    num_logprobs = rest[-1]
+    return [_fake_samples(logits), *(() if num_logprobs is None else empty_logprobs(logits, num_logprobs))]
+
+
+def _tokens(*arguments: Any) -> list[Tensor]:
+    returned = FORMS["sample_from_logits"](*arguments)
+    return [returned] if isinstance(returned, Tensor) else list(returned)
+
+
 def _fake_indices(logits: Tensor, seq_lens: Tensor, next_n: int, top_k: int) -> Tensor:
     return logits.new_empty(logits.shape[0], top_k, dtype=torch.int32)
 
@@ -50,6 +63,11 @@ def _fake_attention(q: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 def _attention(*arguments: Any) -> tuple[Tensor, Tensor]:
     *tensors, scale, device_scale = arguments
     return FORMS["gqa_paged_decode"](*tensors, scale if device_scale is None else device_scale)
+
+
+def _paged_attention(*arguments: Any) -> Tensor:
+    *tensors, window, sinks, kv_scales, scale, device_scale = arguments
+    return FORMS["paged_attention"](*tensors, scale if device_scale is None else device_scale, window, sinks, kv_scales)
 
 
 def _fake_projection(weights: Tensor, states: Tensor, num_samples: int, *rest: Any) -> tuple[Tensor, Tensor]:
@@ -105,4 +123,18 @@ _define(
     " Tensor? contexts, Tensor? watermarking, Tensor? watermarking_skip_mask, int? watermark_key) -> (Tensor, Tensor)",
     _fake_verification,
     _verification,
+)
+_define(
+    "sample_from_logits",
+    "(Tensor logits, Tensor temperature, Tensor min_p, Tensor top_k, Tensor top_p, Tensor seed, Tensor pos,"
+    " Tensor? allowed, SymInt? num_logprobs) -> Tensor[]",
+    _fake_tokens,
+    _tokens,
+)
+_define(
+    "paged_attention",
+    "(Tensor q, Tensor k_cache, Tensor v_cache, Tensor block_table, Tensor seq_lens, SymInt? window, Tensor? sinks,"
+    " Tensor? kv_scales, float sm_scale, Tensor? device_scale) -> Tensor",
+    lambda q, *_: q.new_empty(q.shape),
+    _paged_attention,
 )

@@ -1,8 +1,9 @@
-"""Paged decode attention in one CUDA launch, with no planning step. kernel.cu explains the method."""
+"""Paged attention in one CUDA launch, with no planning step. kernel.cu explains the method."""
 
 import math
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,61 +11,112 @@ from torch import Tensor
 from ..driver import card_of
 from ..launch import Kernel, Launch
 from ..scratch import Scratch
-from .arguments import checked_scale
+from .arguments import Attention, with_block_table, with_page_list
 
-HEAD_DIM = 128
-HEADS = 8  # query heads that one block serves
 THREADS = 256
-SHORTEST_SPLIT = 128  # tokens: a tile for each warp
+TILE, ROWS = 16, 8  # the tokens and the queries that a warp takes at once
+MOST_SHARERS = 4  # warps that read the same tiles for different queries
+SHORTEST_SPLIT = 128  # tokens
 SPLITS_A_MULTIPROCESSOR = 0.75  # sequences seldom fill their last piece, so there are more pieces than splits
-MAILBOX_WORDS = 1024 + 1  # for one piece: its partial result and a ticket
 LOG2_E = math.log2(math.e)
 KERNEL = Kernel(
     Path(__file__).with_name("kernel.cu"),
     "decode",
-    "bfloat16* q, int64 q_sequence_stride, int64 q_head_stride,"
-    "bfloat16* k_cache, uint32 k_page_stride, int64 k_head_stride,"
-    "bfloat16* v_cache, uint32 v_page_stride, int64 v_head_stride,"
-    "int32* indptr, int32* indices, int32 batch_size, int64 num_indices, float32 scale, float32*? device_scale,"
-    "bfloat16* output, float32* lse, int32* scratch",
+    "bfloat16* q, int64 q_sequence_stride, int64 q_token_stride, int64 q_head_stride,"
+    "bfloat16|float8_e4m3fn* k_cache, uint32 k_page_stride, uint32 k_token_stride, int64 k_head_stride,"
+    "bfloat16|float8_e4m3fn* v_cache, uint32 v_page_stride, uint32 v_token_stride, int64 v_head_stride,"
+    "int32* lengths, int32* table, int64 table_stride, int64 table_width, int32 batch_size, int32 window,"
+    "float32 scale, float32*? device_scale, float32*? sinks, float32*? kv_scales, bfloat16* output, float32*? lse,"
+    "int32* scratch",
 )
 _scratch = Scratch(torch.int32)
+
+
+class Plan(NamedTuple):
+    launch: Launch
+    scratch_words: int
 
 
 def gqa_paged_decode(
     q: Tensor, k_cache: Tensor, v_cache: Tensor, kv_indptr: Tensor, kv_indices: Tensor, sm_scale: float | Tensor
 ) -> tuple[Tensor, Tensor]:
-    scale, device_scale = checked_scale(q, k_cache, v_cache, kv_indptr, kv_indices, sm_scale)
-    (batch_size, heads, head_dim), device, num_indices = q.shape, q.device, kv_indices.numel()
-    launch, scratch_words = _plan(device, batch_size, heads, k_cache.shape[2], num_indices // SHORTEST_SPLIT)
-    if head_dim != HEAD_DIM:
-        raise NotImplementedError(f"needs heads of {HEAD_DIM} dimensions")
+    call = with_page_list(q, k_cache, v_cache, kv_indptr, kv_indices, sm_scale)
+    lse = torch.empty(q.shape[:2], dtype=torch.float32, device=q.device)
+    return _attend(call, 1, 0, kv_indices.numel(), lse), lse
+
+
+def paged_attention(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    block_table: Tensor,
+    seq_lens: Tensor,
+    sm_scale: float | Tensor,
+    window: int | None = None,
+    sinks: Tensor | None = None,
+    kv_scales: Tensor | None = None,
+) -> Tensor:
+    call = with_block_table(q, k_cache, v_cache, block_table, seq_lens, sm_scale, window, sinks, kv_scales)
+    page = k_cache.shape[1]
+    if page % TILE:
+        raise NotImplementedError(f"needs pages of a multiple of {TILE} tokens")
+    most_tokens = q.shape[0] * min(block_table.shape[1] * page, call.window + q.shape[1])
+    return _attend(call, q.shape[1], call.table.stride()[0], most_tokens, None)
+
+
+def _attend(call: Attention, queries: int, table_stride: int, most_tokens: int, lse: Tensor | None) -> Tensor:
+    q, k_cache, v_cache, table, lengths, scale, device_scale, window, sinks, kv_scales = call
+    shape, float8 = q.shape, kv_scales is not None
+    cache_shape, short_splits = k_cache.shape[1:], min(most_tokens // SHORTEST_SPLIT, THREADS)
+    launch, scratch_words = _plan(q.device, shape[0], queries, shape[-2], cache_shape, float8, short_splits)
     output = torch.empty_like(q, memory_format=torch.contiguous_format)
-    lse = torch.empty(batch_size, heads, dtype=torch.float32, device=device)
-    if batch_size * heads == 0:
-        return output, lse
-    vectors = *_with_strides(q), *_with_strides(k_cache), *_with_strides(v_cache)
-    pages = kv_indptr.contiguous(), kv_indices.contiguous(), batch_size, num_indices
-    launch(*vectors, *pages, scale * LOG2_E, device_scale, output, lse, _scratch.of_stream(q, scratch_words))
-    return output, lse
+    if 0 not in shape:
+        listed = lse is not None
+        vectors = *_with_strides(q, True), *_with_strides(k_cache, listed), *_with_strides(v_cache, listed)
+        pages = lengths, table, table_stride, table.shape[-1], shape[0], window
+        factors = scale * LOG2_E, device_scale, sinks, kv_scales
+        launch(*vectors, *pages, *factors, output, lse, _scratch.of_stream(q, scratch_words))
+    return output
 
 
 @lru_cache(4096)
-def _plan(device: torch.device, batch_size: int, heads: int, kv_heads: int, shortest_splits: int) -> tuple[Launch, int]:
-    """The launch, and the scratch that it needs."""
-    card, group = card_of("q", device), max(heads // kv_heads, 1)
-    units = kv_heads * math.ceil(group / HEADS)  # blocks for each piece of a sequence
+def _plan(
+    device: torch.device,
+    batch_size: int,
+    queries: int,
+    heads: int,
+    cache_shape: torch.Size,
+    float8: bool,
+    short_splits: int,
+) -> Plan:
+    card, (page, kv_heads, width) = card_of("q", device), cache_shape
+    if width not in (64, 128, 256):
+        raise NotImplementedError("needs heads of 64, 128 or 256 dimensions")
+    if float8 and card.capability < (8, 9):
+        raise NotImplementedError("needs an Ada card, or a later one, for float8")
+    group = max(heads // kv_heads, 1)
+    row_sets = max(math.ceil(queries * group / ROWS), 1)
+    sharers = min(1 << (row_sets - 1).bit_length(), MOST_SHARERS)
+    units = kv_heads * math.ceil(row_sets / sharers)  # blocks for each piece of a sequence
     most_splits = min(max(int(SPLITS_A_MULTIPROCESSOR * card.multiprocessors) // units, 1), THREADS - 1)
-    splits = {"MOST_SPLITS": most_splits, "SHORTEST_SPLIT": SHORTEST_SPLIT}
-    blocks = (min(most_splits, shortest_splits) + batch_size) * units
-    launch = KERNEL.bind(blocks, THREADS, defines={"THREADS": THREADS, "KV_HEADS": kv_heads, "GROUP": group, **splits})
-    return launch, 2 * most_splits * units * MAILBOX_WORDS
+    defines = {
+        **{"THREADS": THREADS, "PAGE": page, "WIDTH": width, "FLOAT8": float8, "KV_HEADS": kv_heads, "GROUP": group},
+        **{"QUERIES": queries, "SHARERS": sharers, "AHEAD": sharers > 1 or (float8 and page > 1), "RESIDENT": 1, "WIDE": 1},
+        **{"MOST_SPLITS": most_splits, "SHORTEST_SPLIT": SHORTEST_SPLIT},
+    }
+    blocks = (min(most_splits, short_splits) + batch_size) * units
+    partial_bytes = THREADS // 32 * ROWS * 4 * (width + 4)
+    mailbox_words = sharers * ROWS * width + 1  # for one piece: its partial result and a ticket
+    launch = KERNEL.bind(blocks, THREADS, shared_bytes=partial_bytes, defines=defines)
+    return Plan(launch, 2 * most_splits * units * mailbox_words)
 
 
-def _with_strides(vectors: Tensor) -> tuple[Tensor, int, int]:
-    """The strides, in bytes, of the first axis and of the heads. Only vectors that cannot be read whole are copied."""
-    strides = vectors.stride()
-    outer, head = 2 * strides[0], 2 * strides[-2]
-    if strides[-1] != 1 or (vectors.data_ptr() | outer | head) % 16 or outer >> 32:
-        return _with_strides(vectors.new_empty(vectors.shape).copy_(vectors))
-    return vectors, outer, head
+def _with_strides(vectors: Tensor, may_copy: bool) -> tuple[Tensor, int, int, int]:
+    """The strides, in bytes, of the first two axes and of the heads. Loads take 16 bytes at once."""
+    strides, size = vectors.stride(), vectors.element_size()
+    outer, token, head = size * strides[0], size * strides[1] * (vectors.shape[1] > 1), size * strides[-2]
+    if strides[-1] != 1 or (vectors.data_ptr() | outer | token | head) % 16 or (outer | token) >> 32:
+        if not may_copy:
+            raise NotImplementedError("needs keys and values that are dense and start at multiples of 16 bytes")
+        return _with_strides(vectors.new_empty(vectors.shape).copy_(vectors), False)
+    return vectors, outer, token, head

@@ -1,10 +1,19 @@
-// Merging partial results, in slices of four dimensions of one head.
+// Merging partial results, in slices of four dimensions of one row.
 //
 // Between blocks a slice travels as 16 bytes through a mailbox in global memory. Its last word is
 // inverted, and no arithmetic produces all ones. So 0 means "not here yet", and there is no fence.
 // The reader empties the mailbox again.
 
-constexpr int SLICES = HEADS * WIDTH / 4;
+// A row is one head of one new token. A unit, which is a block's work, is one cache head with up to UNIT_ROWS of its rows.
+constexpr int UNIT_ROWS = SHARERS * ROWS, UNITS_A_HEAD = (QUERIES * GROUP + UNIT_ROWS - 1) / UNIT_ROWS, UNITS = KV_HEADS * UNITS_A_HEAD;
+constexpr int ROW_SLICES = WIDTH / 4, SLICES = UNIT_ROWS * ROW_SLICES;
+constexpr int MOST_MERGERS = 16;
+
+// All zeros between launches.
+struct Scratch {
+  uint4 mailboxes[2 * MOST_SPLITS][UNITS][SLICES];
+  unsigned tickets[2 * MOST_SPLITS][UNITS];
+};
 
 // One 128-bit access cannot tear.
 __device__ void put(uint4* mailbox, uint4 packed) {
@@ -82,3 +91,61 @@ struct Slice {
     }
   }
 };
+
+// The last 2^log_count pieces of a sequence each merge a share of the slices. That is safe only once the very last
+// has started. So it takes a ticket for each share as it starts, and the share's own piece takes one as it ends:
+// whichever comes second does the work.
+struct Mergers {
+  int log_count, count, mine;  // `mine` is negative for an earlier piece
+  unsigned* tickets;
+
+  __device__ Mergers(Piece piece, Scratch* scratch, int unit) {
+    log_count = piece.count < 8 ? 0 : 31 - __clz(min(piece.count / 3, MOST_MERGERS));
+    count = 1 << log_count, mine = piece.index - (piece.count - count);
+    tickets = &scratch->tickets[piece.first_mailbox + piece.count - count][unit];
+  }
+
+  // Thread i learns whether it came second for share i.
+  __device__ unsigned take_ticket(bool starting) const {
+    int share = threadIdx.x;
+    bool last = mine == count - 1, wanted = starting ? last && share < mine : !last && share == mine;
+    return wanted ? atomicInc(tickets + share * UNITS, 1) : 0;
+  }
+};
+
+// Joins the streams' partial results, and those of the sequence's other pieces. Calls finish(slice, its number).
+template <class Finish>
+__device__ void merge(const Partial* partials, Piece piece, Mergers mergers, unsigned came_second, uint4* mailboxes, Finish finish) {
+  constexpr int STRIDE = UNITS * SLICES;
+  for (int number = threadIdx.x; number < SLICES; number += THREADS) {
+    Slice slice, parts[STREAMS];
+#pragma unroll
+    for (int i = 0; i < STREAMS; ++i) {
+      const Partial& part = partials[i * UNIT_ROWS + number / ROW_SLICES];
+      parts[i] = {reinterpret_cast<const float4*>(part.sums)[number % ROW_SLICES], part.top, part.total};
+    }
+    slice.absorb(parts);
+    if (mergers.count > 1 || mergers.mine < 0) {
+      slice.send(mailboxes + piece.index * STRIDE + number);
+    } else {
+      slice.receive(mailboxes + number, piece.count - 1, STRIDE);
+      finish(slice, number);
+    }
+  }
+  if (mergers.count == 1 || mergers.mine < 0) return;
+
+  __shared__ unsigned my_shares;
+  unsigned second = __ballot_sync(FULL_WARP, came_second);
+  if (threadIdx.x == 0) my_shares = second | (mergers.mine == mergers.count - 1) << mergers.mine;
+  __syncthreads();
+  for (unsigned shares = my_shares; shares; shares &= shares - 1)
+    // Neighbouring lanes, one for each merger, divide the pieces of a slice.
+    for (int task = threadIdx.x; task < SLICES; task += THREADS) {
+      int number = ((__ffs(shares) - 1) * SLICES + task) >> mergers.log_count, first = task & (mergers.count - 1);
+      int pieces = (piece.count - first + mergers.count - 1) >> mergers.log_count;
+      Slice slice;
+      slice.receive(mailboxes + first * STRIDE + number, pieces, mergers.count * STRIDE);
+      for (int step = 1; step < mergers.count; step *= 2) slice.absorb_lane(step);
+      if (first == 0) finish(slice, number);
+    }
+}

@@ -1,19 +1,14 @@
-// One warp's attention over tiles of 16 tokens, for 8 heads. The order of the dimensions is free, so
+// One warp's attention over tiles of 16 tokens, for 8 rows of queries. The order of the dimensions is free, so
 // 16-byte loads fill the matrix instructions' operands directly, without shared memory.
+//
+// A float8 cache is widened to float16, which takes one instruction for two values and loses nothing.
 
 #include "numeric.cuh"
 #include "reduce.cuh"
 
-constexpr int TILE = 16, WIDTH = 128, HEADS = 8;
-constexpr float LOWEST = -3e38f;  // finite, so that differences are
-
-// One head's keys or values.
-struct Cache {
-  const char* start;
-  unsigned page_bytes;
-
-  __device__ const char* row(unsigned page) const { return start + 1ull * page * page_bytes; }
-};
+constexpr int TILE = 16, ROWS = 8;
+constexpr int ROW_BYTES = FLOAT8 ? WIDTH : 2 * WIDTH;  // of one key or value
+constexpr float LOWEST = -3e38f;                       // finite, so that differences are
 
 __device__ unsigned bfloat16_pair(float low, float high) {
   unsigned pair;
@@ -21,90 +16,146 @@ __device__ unsigned bfloat16_pair(float low, float high) {
   return pair;
 }
 
-__device__ void load(unsigned* to, const char* from) {
-  asm volatile("ld.global.nc.L1::no_allocate.L2::256B.v4.b32 {%0,%1,%2,%3}, [%4];"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
+// In the type of the matrix instructions.
+__device__ unsigned operand_pair(float low, float high) {
+  unsigned pair = bfloat16_pair(low, high);
+  if (FLOAT8) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
 }
+
+// The n-th pair of neighbouring values.
+__device__ unsigned pair_in(const unsigned* words, int n) {
+  if (!FLOAT8) return words[n];
+  unsigned pair;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((unsigned short)(words[n / 2] >> n % 2 * 16)));
+  return pair;
+}
+
+// Warps that share their tiles find them in L1.
+template <int WORDS = 4>
+__device__ void load(unsigned* to, const char* from) {
+  if (WORDS == 2)
+    asm volatile("ld.global.nc.v2.b32 {%0,%1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(from));
+  else if (SHARERS > 1)
+    asm volatile("ld.global.nc.L2::256B.v4.b32 {%0,%1,%2,%3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
+  else if (ROW_BYTES < 256 && !WIDE)
+    asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.b32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
+  else
+    asm volatile("ld.global.nc.L1::no_allocate.L2::256B.v4.b32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
+}
+
+#define MULTIPLY_ADD(type)                                                                                                    \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1))
 
 __device__ void multiply_add(float (&c)[4], uint4 a, unsigned b0, unsigned b1) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-               : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));
+  if (FLOAT8) MULTIPLY_ADD("f16");
+  else MULTIPLY_ADD("bf16");
 }
 
-// A query or a key, of which four neighbouring lanes each hold a quarter.
-struct Quarter {
+// Four neighbouring lanes each hold a quarter of a query, and the same dimensions of a key.
+struct Query {
   unsigned pairs[WIDTH / 8];
 
   __device__ void read(const char* row) {
+    constexpr int RUN = FLOAT8 ? 2 : 1;  // loads that match one of a key
 #pragma unroll
-    for (int i = 0; i < 4; ++i) load(pairs + 4 * i, row + threadIdx.x % 4 * 16 + 64 * i);
+    for (int i = 0; i < WIDTH / 32; ++i) load(pairs + 4 * i, row + (threadIdx.x % 4 * 16 + i / RUN * 64) * RUN + i % RUN * 16);
+  }
+
+  // Scales it by a power of two into the range of float16. Returns the factor that undoes that.
+  __device__ float narrow() {
+    unsigned exponent = 32 << 23;
+    for (unsigned pair : pairs) exponent = max(exponent, max(pair << 16 & 0x7f800000u, pair & 0x7f800000u));
+    float undo = warp_max<4>(__uint_as_float(exponent)) * 0x1p-14f, factor = __uint_as_float(0x7f000000u - __float_as_uint(undo));
+    for (unsigned& pair : pairs) pair = operand_pair(__uint_as_float(pair << 16) * factor, __uint_as_float(pair & 0xffff0000u) * factor);
+    return undo;
   }
 };
 
-// Both take the tile whose pages the first 16 lanes hold.
+// Both read through a function that gives the address of the tile's n-th token.
 struct Keys {
-  Quarter tokens[2];
+  unsigned words[2][ROW_BYTES / 16];
 
-  __device__ void read(Cache cache, unsigned pages) {
+  template <class Address>
+  __device__ void read(Address address_of) {
 #pragma unroll
-    for (int i = 0; i < 2; ++i) tokens[i].read(cache.row(__shfl_sync(FULL_WARP, pages, threadIdx.x % 32 / 4 + 8 * i)));
+    for (int t = 0; t < 2; ++t) {
+      const char* row = address_of(threadIdx.x % 32 / 4 + 8 * t) + threadIdx.x % 4 * 16;
+#pragma unroll
+      for (int i = 0; i < ROW_BYTES / 64; ++i) load(words[t] + 4 * i, row + 64 * i);
+    }
   }
 
-  // Lane l gets head l / 4, for the tokens that it holds the values of. The 16 rows of an
-  // operand hold each head twice, with different dimensions.
-  __device__ void score(const Quarter& q, float (&scores)[4]) const {
+  // Lane l gets row l / 4, for the tokens that it holds the values of. The 16 rows of an
+  // operand hold each query twice, with different dimensions.
+  __device__ void score(const Query& q, float (&scores)[4]) const {
     float upper[2][4] = {}, lower[2][4] = {};
 #pragma unroll
     for (int i = 0; i < WIDTH / 8; i += 4) {
-      uint4 heads = {q.pairs[i], q.pairs[i + 2], q.pairs[i + 1], q.pairs[i + 3]};
+      uint4 rows = {q.pairs[i], q.pairs[i + 2], q.pairs[i + 1], q.pairs[i + 3]};
 #pragma unroll
       for (int t = 0; t < 2; ++t) {
-        multiply_add(upper[t], heads, tokens[t].pairs[i], tokens[t].pairs[i + 1]);
-        multiply_add(lower[t], heads, tokens[t].pairs[i + 2], tokens[t].pairs[i + 3]);
+        multiply_add(upper[t], rows, pair_in(words[t], i), pair_in(words[t], i + 1));
+        multiply_add(lower[t], rows, pair_in(words[t], i + 2), pair_in(words[t], i + 3));
       }
     }
     for (int j = 0; j < 4; ++j) scores[j] = upper[j / 2][j % 2] + lower[j / 2][2 + j % 2];
   }
 };
 
-// Lane l holds dimensions 8 (l / 4) to 8 (l / 4) + 7, and those 64 further on, of four tokens.
-struct Values {
-  unsigned pairs[4][WIDTH / 16];
+// The j-th of the four tokens of a tile whose scores and values this lane holds.
+__device__ int own_token(int j) { return threadIdx.x % 4 * 2 + j % 2 + j / 2 * 8; }
 
-  __device__ void read(Cache cache, unsigned pages) {
+// Eight lanes, four apart, take turns at runs of a value's dimensions.
+struct Values {
+  static constexpr int WORDS = ROW_BYTES / 32, RUN_WORDS = WORDS < 4 ? WORDS : 4, RUN = RUN_WORDS * (FLOAT8 ? 4 : 2);
+  unsigned words[4][WORDS];
+
+  __device__ static int dimension(int n) { return n / RUN * 8 * RUN + threadIdx.x % 32 / 4 * RUN + n % RUN; }
+
+  template <class Address>
+  __device__ void read(Address address_of) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      unsigned page = __shfl_sync(FULL_WARP, pages, threadIdx.x % 4 * 2 + i % 2 + i / 2 * 8);
-      const char* row = cache.row(page) + threadIdx.x % 32 / 4 * 16;
-      load(pairs[i], row), load(pairs[i] + 4, row + 128);
+    for (int j = 0; j < 4; ++j) {
+      const char* row = address_of(own_token(j)) + threadIdx.x % 32 / 4 * 4 * RUN_WORDS;
+#pragma unroll
+      for (int i = 0; i < WORDS; i += RUN_WORDS) load<RUN_WORDS>(words[j] + i, row + 32 * i);
     }
   }
 
+  // This lane's dimensions 2 i and 2 i + 1, as pairs of tokens.
   __device__ uint4 operand(int i) const {
-    return {__byte_perm(pairs[0][i], pairs[1][i], 0x5410), __byte_perm(pairs[0][i], pairs[1][i], 0x7632),
-            __byte_perm(pairs[2][i], pairs[3][i], 0x5410), __byte_perm(pairs[2][i], pairs[3][i], 0x7632)};
+    auto paired = [&](int j, int n) {
+      if (!FLOAT8) return __byte_perm(words[j][i], words[j + 1][i], n ? 0x7632 : 0x5410);
+      unsigned both = __byte_perm(words[j][i / 2], words[j + 1][i / 2], i % 2 ? 0x7362 : 0x5140);
+      return pair_in(&both, n);
+    };
+    return {paired(0, 0), paired(0, 1), paired(2, 0), paired(2, 1)};
   }
 };
 
-// One head's unnormalised result over one warp's tokens.
+// One row's unnormalised result over one warp's tokens.
 struct __align__(16) Partial {
   float sums[WIDTH];
   float top, total, unused[2];
 };
 
-// Lane l holds the sums of heads 2 (l % 4) and the next, and the top and total of head l / 4.
+// Lane l holds the sums of rows 2 (l % 4) and the next, and the top and total of row l / 4.
 struct OnlineSoftmax {
   float sums[WIDTH / 16][4] = {}, total = 0.f, top = LOWEST;
 
-  // Only the tile's first `count` tokens are real.
-  __device__ void add(float (&scores)[4], const Values& values, float scale, int count) {
-    float highest = top;
+  template <class Sees>
+  __device__ void add(float (&scores)[4], const Values& values, float scale, Sees sees) {
+    constexpr float HEADROOM = FLOAT8 ? 7.f : 0.f;  // float16 would round small weights away
+    float highest = LOWEST;
     for (int j = 0; j < 4; ++j) {
-      scores[j] = int(threadIdx.x % 4 * 2) + j % 2 + j / 2 * 8 < count ? scores[j] * scale : LOWEST;
+      scores[j] = sees(own_token(j)) ? scores[j] * scale : minus_infinity();
       highest = fmaxf(highest, scores[j]);
     }
-    highest = warp_max<4>(highest);
+    highest = fmaxf(top, warp_max<4>(highest) - HEADROOM);
     float shrink = fast_exp2(top - highest);
     top = highest, total *= shrink;
     for (int j = 0; j < 4; ++j) total += scores[j] = fast_exp2(scores[j] - highest);
@@ -112,20 +163,20 @@ struct OnlineSoftmax {
 #pragma unroll
     for (int i = 0; i < WIDTH / 16; ++i) {
       for (int j = 0; j < 4; ++j) sums[i][j] *= shrinks[j % 2];
-      multiply_add(sums[i], values.operand(i), bfloat16_pair(scores[0], scores[1]), bfloat16_pair(scores[2], scores[3]));
+      multiply_add(sums[i], values.operand(i), operand_pair(scores[0], scores[1]), operand_pair(scores[2], scores[3]));
     }
   }
 
-  __device__ void store(Partial* heads) {
+  __device__ void store(Partial* rows) {
     int lane = threadIdx.x % 32;
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
-      Partial& head = heads[lane % 4 * 2 + h];
+      Partial& row = rows[lane % 4 * 2 + h];
 #pragma unroll
       for (int i = 0; i < WIDTH / 16; i += 2)
-        reinterpret_cast<float4*>(head.sums)[i / 4 * 16 + lane / 4 * 2 + i / 2 % 2] = {sums[i][h], sums[i][h + 2], sums[i + 1][h], sums[i + 1][h + 2]};
+        *reinterpret_cast<float4*>(row.sums + Values::dimension(2 * i)) = {sums[i][h], sums[i][h + 2], sums[i + 1][h], sums[i + 1][h + 2]};
     }
     total = warp_sum<4>(total);
-    if (lane % 4 == 0) heads[lane / 4].top = top, heads[lane / 4].total = total;
+    if (lane % 4 == 0) rows[lane / 4].top = top, rows[lane / 4].total = total;
   }
 };

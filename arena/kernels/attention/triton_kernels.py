@@ -7,6 +7,8 @@ the first if it began earlier, and else the second.
 import triton
 import triton.language as tl
 
+LOWEST = tl.constexpr(-3e38)  # finite, so that differences are
+
 
 @triton.jit
 def _shares(indptr: tl.tensor, batch_size: tl.tensor, splits: tl.tensor, TILE: tl.constexpr) -> tl.tuple:
@@ -16,20 +18,23 @@ def _shares(indptr: tl.tensor, batch_size: tl.tensor, splits: tl.tensor, TILE: t
 
 
 @triton.jit
-def _read(
-    cache: tl.tensor, pages: tl.tensor, head: tl.tensor, columns: tl.tensor, real: tl.tensor, STRIDES: tl.constexpr
-) -> tl.tensor:
-    offsets = pages[:, None] * STRIDES[0] + head.to(tl.int64) * STRIDES[2] + columns.to(tl.int64) * STRIDES[3]
-    return tl.load(cache + offsets, mask=real[:, None], other=0.0)
+def _read(cache: tl.tensor, place: tl.tuple, columns: tl.tensor, real: tl.tensor, STRIDES: tl.constexpr) -> tl.tensor:
+    pages, slots, head = place
+    rows = pages.to(tl.int64) * STRIDES[0] + slots.to(tl.int64) * STRIDES[1] + head.to(tl.int64) * STRIDES[2]
+    vectors = tl.load(cache + rows[:, None] + columns.to(tl.int64) * STRIDES[3], mask=real[:, None], other=0.0)
+    return vectors.to(tl.bfloat16)
 
 
-@triton.jit(do_not_specialize=["batch_size", "splits"])
+@triton.jit(do_not_specialize=["batch_size", "splits", "table_stride", "window"])
 def attend(
     q: tl.tensor,
     k_cache: tl.tensor,
     v_cache: tl.tensor,
     indptr: tl.tensor,
-    indices: tl.tensor,
+    table: tl.tensor,
+    table_stride: tl.tensor,
+    lengths: tl.tensor,
+    window: tl.tensor,
     output: tl.tensor,
     lse: tl.tensor,
     partial_output: tl.tensor,
@@ -38,17 +43,24 @@ def attend(
     splits: tl.tensor,
     scale: tl.tensor,
     device_scale: tl.tensor,
+    sinks: tl.tensor,
+    kv_scales: tl.tensor,
     K_STRIDES: tl.constexpr,
     V_STRIDES: tl.constexpr,
+    PAGE: tl.constexpr,
     KV_HEADS: tl.constexpr,
     GROUP: tl.constexpr,
+    QUERIES: tl.constexpr,
     ROWS: tl.constexpr,
     WIDTH: tl.constexpr,
     TILE: tl.constexpr,
 ) -> None:
-    kv_head, split = tl.program_id(0), tl.program_id(1)
+    """A row is one head of one new token. Without `lengths`, the table is one list of pages for all sequences."""
+    kv_head, own, split = tl.program_id(0), tl.program_id(1) * ROWS + tl.arange(0, ROWS), tl.program_id(2)
     if device_scale is not None:
         scale *= tl.load(device_scale)
+    if kv_scales is not None:
+        scale *= tl.load(kv_scales)
     origin, share = _shares(indptr, batch_size, splits, TILE)
     first, last = origin + split * share, origin + (split + 1) * share
     sequence = 0
@@ -56,32 +68,41 @@ def attend(
         later = start + 1 + tl.arange(0, 512)
         ends = tl.load(indptr + later, mask=later <= batch_size, other=2**31 - 1)
         sequence += tl.sum((ends <= first).to(tl.int32), 0)
-    heads, columns = kv_head * GROUP + tl.arange(0, ROWS), tl.arange(0, WIDTH)[None, :]
-    real = tl.arange(0, ROWS) < GROUP
+    heads, real, columns = kv_head * GROUP + own % GROUP, own < QUERIES * GROUP, tl.arange(0, WIDTH)[None, :]
+    places = own // GROUP * KV_HEADS * GROUP + heads
     begin = tl.load(indptr + sequence)
     while (sequence < batch_size) & (begin < last):
         end = tl.load(indptr + sequence + 1)
-        rows = tl.cast(sequence, tl.int64) * KV_HEADS * GROUP + heads
+        rows = tl.cast(sequence, tl.int64) * QUERIES * KV_HEADS * GROUP + places
         query = tl.load(q + rows[:, None] * WIDTH + columns, mask=real[:, None], other=0.0)
-        top, total = tl.full((ROWS,), -float("inf"), tl.float32), tl.zeros((ROWS,), tl.float32)
+        top, total = tl.full((ROWS,), LOWEST, tl.float32), tl.zeros((ROWS,), tl.float32)
+        if sinks is not None:  # they count in the share that begins the sequence
+            sink = tl.maximum(tl.load(sinks + heads) * 1.4426950408889634, LOWEST)
+            top, total = tl.where(begin >= first, sink, top), total + (begin >= first).to(tl.float32)
         sums = tl.zeros((ROWS, WIDTH), tl.float32)
-        stop = tl.minimum(end, last)
+        stop, length = tl.minimum(end, last), end if lengths is None else tl.load(lengths + sequence)
+        own_pages = table + tl.cast(sequence, tl.int64) * table_stride
         for tile in range(tl.maximum(begin, first), stop, TILE):
-            tokens = tile + tl.arange(0, TILE)
-            pages = tl.load(indices + tokens, mask=tokens < stop, other=0).to(tl.int64)
-            keys = _read(k_cache, pages, kv_head, columns, tokens < stop, K_STRIDES)
-            values = _read(v_cache, pages, kv_head, columns, tokens < stop, V_STRIDES)
-            scores = tl.where(tokens[None, :] < stop, tl.dot(query, tl.trans(keys)) * scale, -float("inf"))
+            listed = tile + tl.arange(0, TILE)
+            tokens, exists = listed + (length - end), listed < stop
+            place = tl.load(own_pages + tokens // PAGE, mask=exists, other=0), tokens % PAGE, kv_head
+            keys = _read(k_cache, place, columns, exists, K_STRIDES)
+            values = _read(v_cache, place, columns, exists, V_STRIDES)
+            ages = (length - QUERIES + own // GROUP)[:, None] - tokens[None, :]
+            seen = exists[None, :] & (ages >= 0) & (ages < window)
+            scores = tl.where(seen, tl.dot(query, tl.trans(keys)) * scale, -float("inf"))
             highest = tl.maximum(top, tl.max(scores, 1))
             weights, shrink = tl.exp2(scores - highest[:, None]), tl.exp2(top - highest)
             sums = tl.dot(weights.to(values.dtype), values, sums * shrink[:, None])
             top, total = highest, total * shrink + tl.sum(weights, 1)
         sums, top = sums / tl.maximum(total, 1e-30)[:, None], top + tl.log2(tl.maximum(total, 1e-30))
+        if kv_scales is not None:
+            sums *= tl.load(kv_scales + 1)
         if (begin >= first) & (end <= last):
             tl.store(output + rows[:, None] * WIDTH + columns, sums, mask=real[:, None])
             tl.store(lse + rows, top, mask=real)
         else:
-            slots = (2 * split + (begin >= first).to(tl.int32)) * KV_HEADS * GROUP + heads
+            slots = (2 * split + (begin >= first).to(tl.int32)) * QUERIES * KV_HEADS * GROUP + places
             tl.store(partial_output + slots[:, None] * WIDTH + columns, sums, mask=real[:, None])
             tl.store(partial_lse + slots, top, mask=real)
         sequence += 1
@@ -98,21 +119,23 @@ def merge(
     batch_size: tl.tensor,
     splits: tl.tensor,
     HEADS: tl.constexpr,
+    QUERIES: tl.constexpr,
     WIDTH: tl.constexpr,
     TILE: tl.constexpr,
     AT_ONCE: tl.constexpr,
 ) -> None:
-    """Finishes one head of a sequence that was split or is empty."""
+    """Finishes one row of a sequence that was split or is empty."""
     row = tl.program_id(0).to(tl.int64)
     origin, share = _shares(indptr, batch_size, splits, TILE)
-    begin, end = tl.load(indptr + row // HEADS) - origin, tl.load(indptr + row // HEADS + 1) - origin
+    sequence, own = row // (QUERIES * HEADS), row % (QUERIES * HEADS)
+    begin, end = tl.load(indptr + sequence) - origin, tl.load(indptr + sequence + 1) - origin
     first, stop = begin // share, tl.where(begin < end, (end - 1) // share + 1, 0)
     if stop != first + 1:
         columns = tl.arange(0, WIDTH)
         top, total, sums = tl.full((), -float("inf"), tl.float32), 0.0, tl.zeros((WIDTH,), tl.float32)
         for start in range(first, stop, AT_ONCE):
             split = start + tl.arange(0, AT_ONCE)
-            slots = (2 * split + (split == first).to(tl.int32)) * HEADS + row % HEADS
+            slots = (2 * split + (split == first).to(tl.int32)) * QUERIES * HEADS + own
             logs = tl.load(partial_lse + slots, mask=split < stop, other=-float("inf"))
             parts = tl.load(partial_output + slots[:, None] * WIDTH + columns, mask=split[:, None] < stop, other=0.0)
             highest = tl.maximum(top, tl.max(logs, 0))

@@ -16,6 +16,15 @@ __device__ inline void announce_inboxes() {
 
 __device__ inline void await_inboxes() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
+__device__ inline void sync_cluster() { cluster_barrier(); }
+
+// The same place in that block's shared memory.
+template <class T>
+__device__ inline T* of_block(T* shared, int block) {
+  asm("mapa.u64 %0, %0, %1;" : "+l"(shared) : "r"(block));
+  return shared;
+}
+
 // Lies in shared memory. Messages travel by st.async, which signals the barrier itself and so needs no fence.
 struct Inbox {
   unsigned long long barrier;
@@ -57,6 +66,9 @@ struct Inbox {
 
 __device__ inline void announce_inboxes() {}
 __device__ inline void await_inboxes() {}
+__device__ inline void sync_cluster() { __syncthreads(); }
+template <class T>
+__device__ inline T* of_block(T* shared, int) { return shared; }
 
 struct Inbox {
   __device__ void open_for_bytes(int) {}

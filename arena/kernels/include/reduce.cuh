@@ -4,8 +4,8 @@
 constexpr unsigned FULL_WARP = 0xffffffffu;
 
 // Each of these two works on runs of LANES neighbouring lanes, and every lane gets its run's result.
-template <int LANES = 32>
-__device__ inline float warp_sum(float value) {
+template <int LANES = 32, class Number>
+__device__ inline Number warp_sum(Number value) {
   for (int step = LANES / 2; step; step /= 2) value += __shfl_xor_sync(FULL_WARP, value, step);
   return value;
 }

@@ -13,15 +13,18 @@ from .exchange import winners
 
 TILE = 128  # tokens
 DEPTH = 64  # columns of one copy: 128 bytes, the width of the swizzle
-MOST_ROWS = 256  # of one pass over the weights
+MOST_ROWS = 256  # that a block has the registers for
 SHARED_BYTES = 224 << 10
-KERNEL = Kernel(
+DRAWS = (
+    "int64 vocab_size, int64 batch_size, int64 num_samples, float32* temperature, uint64 seed, int64*? device_seed,"
+    "int64 first_id, int64* bids, float32* logits, int64 decode"
+)
+FUSED = Kernel(
     Path(__file__).with_name("kernel.cu"),
     "project_and_sample",
-    "tensor_map weights, tensor_map states, int64 vocab_size, int64 width, int64 batch_size, int64 first_row,"
-    "int64 num_samples, float32* temperature, uint64 seed, int64*? device_seed, int64 first_id, int64* bids,"
-    "float32* logits, int64 decode",
+    f"tensor_map weights, tensor_map states, int64 width, {DRAWS}",
 )
+STORED = Kernel(Path(__file__).with_name("stored.cu"), "sample_stored", DRAWS)
 
 
 def fused_mm_sampling(
@@ -41,31 +44,30 @@ def fused_mm_sampling(
     weights, hidden_states = aligned(weights), aligned(hidden_states)
     (vocab_size, width), batch_size = weights.shape, len(hidden_states)
     bids = weights.new_zeros(batch_size * num_samples + 1, dtype=torch.int64)  # the last counts finished blocks
-    logits = weights.new_empty(batch_size, vocab_size if return_logits else 0, dtype=torch.float32)
-    for first_row in range(0, batch_size, MOST_ROWS):
-        rows = min(batch_size - first_row, MOST_ROWS)
-        shape = _plan(rows)
-        cluster = shape["CLUSTER"]
-        clusters = min(card.multiprocessors // cluster, -(-vocab_size // (TILE * cluster)))
-        KERNEL.launch(
-            clusters * cluster,
-            shape["THREADS"],
-            weights=tensor_map(weights, TILE),
-            states=tensor_map(hidden_states, shape["ROWS"] // cluster),
-            vocab_size=vocab_size,
-            width=width,
-            batch_size=batch_size,
-            first_row=first_row,
-            num_samples=num_samples,
-            temperature=temperature.float(),
-            seed=seed,
-            device_seed=device_seed,
-            first_id=0 if tp is None else tp.rank * vocab_size,
-            bids=bids,
-            logits=logits,
-            decode=tp is None and first_row + rows == batch_size,
-            shared_bytes=SHARED_BYTES + 1024,
-            defines={"GREEDY": bool(greedy_sampling), "LOGITS": bool(return_logits), **shape},
+    draws: dict[str, Any] = {
+        "vocab_size": vocab_size,
+        "batch_size": batch_size,
+        "num_samples": num_samples,
+        "temperature": temperature.float(),
+        "seed": seed,
+        "device_seed": device_seed,
+        "first_id": 0 if tp is None else tp.rank * vocab_size,
+        "bids": bids,
+        "decode": tp is None,
+    }
+    defines: dict[str, int] = {"GREEDY": bool(greedy_sampling)}
+    if not 0 < batch_size <= MOST_ROWS:  # storing the logits then costs less than a second pass over the weights
+        logits = torch.mm(hidden_states, weights.T, out_dtype=torch.float32)
+        STORED.launch(2 * card.multiprocessors, 256, logits=logits, defines=defines, **draws)
+    else:
+        logits = weights.new_empty(batch_size, vocab_size if return_logits else 0, dtype=torch.float32)
+        defines |= {"LOGITS": bool(return_logits), **_plan(batch_size)}
+        cluster = defines["CLUSTER"]
+        blocks = cluster * min(card.multiprocessors // cluster, -(-vocab_size // (TILE * cluster)))
+        operands = tensor_map(weights, TILE), tensor_map(hidden_states, defines["ROWS"] // cluster), width
+        shared_bytes = SHARED_BYTES + 1024
+        FUSED.launch(
+            blocks, defines["THREADS"], *operands, logits=logits, shared_bytes=shared_bytes, defines=defines, **draws
         )
     samples = bids[:-1].view(batch_size, num_samples)
     samples = samples if tp is None else winners(samples, tp)

@@ -60,3 +60,10 @@ struct Draws {
     }
   }
 };
+
+// The last block to finish turns the winning bids into token ids. Each thread must have fenced its own bids.
+__device__ void decode_bids(unsigned long long* bids, long long count) {
+  if (!__syncthreads_or(threadIdx.x == 0 && atomicAdd(bids + count, 1) == gridDim.x - 1)) return;
+  __threadfence();
+  for (long long i = threadIdx.x; i < count; i += blockDim.x) bids[i] = ~__ldcg(bids + i) & ID_MASK;
+}

@@ -33,7 +33,7 @@ __device__ void release(unsigned barrier) {
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER, 1, 1)
     project_and_sample(const __grid_constant__ TensorMap weights, const __grid_constant__ TensorMap states,
-                       long long vocab_size, long long width, long long batch_size, long long first_row,
+                       long long width, long long vocab_size, long long batch_size,
                        long long num_samples, const float* temperature, unsigned long long seed,
                        const unsigned long long* device_seed, long long first_id, unsigned long long* bids,
                        float* logits, long long decode) {
@@ -57,11 +57,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
         mbarrier_expect(ring.full(), COPIES * (WEIGHT_BYTES + ROWS * ROW_BYTES));
         for (int part = 0; part < COPIES; ++part) tma_copy<1>(ring.weights(part), weights, token, column + part * DEPTH, ring.full(), once);
         for (int part = 0, row = rank * ROWS / CLUSTER; part < COPIES; ++part)
-          tma_copy<CLUSTER>(ring.states(part, row), states, first_row + row, column + part * DEPTH, ring.full(), often);
+          tma_copy<CLUSTER>(ring.states(part, row), states, row, column + part * DEPTH, ring.full(), often);
       }
   } else if (threadIdx.x < 128 * WARPGROUPS) {
     Draws draws = {bids, int(batch_size), int(num_samples), LOG2_E / *temperature, device_seed ? *device_seed : seed};
-    int warp_row = first_row + threadIdx.x / 32 * 16, row = warp_row + threadIdx.x % 32 / 4;
+    int warp_row = threadIdx.x / 32 * 16, row = warp_row + threadIdx.x % 32 / 4;
     for (int token = blockIdx.x * TILE; token < end; token += gridDim.x * TILE) {
       float z[64];
       unsigned previous = 0;
@@ -87,11 +87,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
     }
   }
 
-  // The last block to finish turns the winning bids into token ids.
   __threadfence();
   cluster_barrier();
-  long long count = batch_size * num_samples;
-  if (!decode || !__syncthreads_or(threadIdx.x == 0 && atomicAdd(bids + count, 1) == gridDim.x - 1)) return;
-  __threadfence();
-  for (long long i = threadIdx.x; i < count; i += THREADS) bids[i] = ~__ldcg(bids + i) & ID_MASK;
+  if (decode) decode_bids(bids, batch_size * num_samples);
 }

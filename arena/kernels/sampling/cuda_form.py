@@ -13,6 +13,7 @@ from .random_state import random_state
 
 GROUPS = 1024
 THREADS = 512
+LISTED_TOKENS = 10240  # at k = GROUPS, about 7,700 tokens of a flat row reach the least maximum
 KERNEL = Kernel(
     Path(__file__).with_name("kernel.cu"),
     "sample",
@@ -48,7 +49,8 @@ def _plan(device: torch.device, batch_size: int, vocab_size: int, top_k: bool, t
     card = card_of("probs", device)
     cluster, lines = _cluster_size(card, batch_size, vocab_size, by_mass=top_p), -(-vocab_size // (32 * GROUPS))
     shape = {"THREADS": THREADS, "CLUSTER": cluster, "LINES": lines, "ALIGNED": aligned}
-    return KERNEL.bind(batch_size * cluster, THREADS, defines={"TOP_K": top_k, "TOP_P": top_p, **shape})
+    defines = {"TOP_K": top_k, "TOP_P": top_p, "LISTED_TOKENS": LISTED_TOKENS, **shape}
+    return KERNEL.bind(batch_size * cluster, THREADS, shared_bytes=4 * LISTED_TOKENS * top_k, defines=defines)
 
 
 def _cluster_size(card: Card, batch_size: int, vocab_size: int, by_mass: bool) -> int:

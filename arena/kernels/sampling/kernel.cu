@@ -4,11 +4,12 @@
 // the first block. That block finishes alone, and rereads only the groups that can matter.
 // Both filters judge a token by the strictly larger ones, so ties at a cut stay.
 //
-// The launcher defines TOP_K, TOP_P, THREADS, CLUSTER, LINES (128-byte lines a group) and ALIGNED.
+// The launcher defines TOP_K, TOP_P, THREADS, CLUSTER, LINES (128-byte lines a group), ALIGNED and LISTED_TOKENS.
 
 #include "block.cuh"
 #include "summary.cuh"
 #include "shortlist.cuh"
+#include "long_list.cuh"
 #include "rejection.cuh"
 
 constexpr int EVERY_TOKEN = 0x7fffffff;
@@ -32,6 +33,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) CLUSTER_DIMS
     sample(const float* probs, long long row_stride, int vocab_size, const int* top_k, const float* top_p,
            long long* samples, unsigned long long key, unsigned long long offset, unsigned long long* replays) {
   __shared__ Shared s;
+  PREFETCH_CODE(sample);
   int index = blockIdx.x / CLUSTER;
   Row row = {probs + index * row_stride, vocab_size};
   int k = TOP_K ? top_k[index] : 0;
@@ -50,8 +52,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) CLUSTER_DIMS
   if (CLUSTER > 1) __syncthreads();
   s.inbox.wait();
 
-  int bin = k <= (TOP_P ? GROUPS : THREADS) ? bin_of_maximum(k, s) : 0;
+  int bin = k <= GROUPS ? bin_of_maximum(k, s) : 0;
   int token = TOP_K ? sample_from_shortlist(row, k, p, bin_start(bin), random, s) : UNDECIDED;
+  if (TOP_K && token == UNDECIDED) token = sample_from_long_list(row, k, p, bin_start(bin), words, s);
   if (token == UNDECIDED) {
     Filter filter = {k, p, p, p, __float_as_int(bin_start(bin)), 0x7f800000};
     if (TOP_K && TOP_P && p < 1.f) bound_allowance(filter, bin, s);

@@ -92,18 +92,12 @@ __device__ int sample_by_rejection(Row row, Filter filter, float bound, RandomSt
       float2 summary = s.summary[group];
       return summary.x > refused && summary.x >= bound ? summary.y : 0.f;
     };
-    int start = draw<OWNED>(group_weight, DrawNoise(words.x, words.y), s.finalists[0]).index * GROUP_SIZE;
-    if (threadIdx.x == 0) s.num_listed = 0;
-    auto token_weight = [&](int i) {
-      float p = i < GROUP_SIZE ? row.at(start + i) : 0.f;
-      return p > bar ? p : 0.f;
-    };
-    Choice token = draw<(GROUP_SIZE + THREADS - 1) / THREADS>(token_weight, DrawNoise(words.z, words.w), s.finalists[1]);
+    Choice token = draw_token(row, group_weight, bar, words, s);
     if (token.weight == 0.f) return 0;  // a row of NaN or of zeros
     // Early refusals are usually bad luck, and a plain retry is cheaper than raising the bar.
     bool raise_bar = round > 3, unfiltered = filter.k > row.size && filter.p > 1.f;
     float prob = fmaxf(token.weight, refused);
-    if (unfiltered || is_kept(row, prob, prob == refused, raise_bar, filter, s)) return start + token.index;
+    if (unfiltered || is_kept(row, prob, prob == refused, raise_bar, filter, s)) return token.index;
     refused = prob;
     if (raise_bar) bar = prob;
     words = random.words(round * THREADS + threadIdx.x);

@@ -2,18 +2,26 @@
 
 constexpr int UNDECIDED = -1;
 
-// Returns their number, which is more than THREADS if they did not fit.
-__device__ int gather(Row row, float bound, Shared& s) {
+// Lists the tokens that reach a bound. Returns their number, which is more than `room` if they did not fit.
+template <int AT_ONCE>
+__device__ int gather(Row row, float bound, int room, Shared& s) {
   int listed = list_groups(bound, s);
-  if (listed > THREADS) return listed;
+  if (listed > room) return listed;
 #pragma unroll 1
-  for (int i = threadIdx.x / 8; i < listed; i += TEAMS) {
-    int group = s.listed[i];
-    unsigned long long hits = 0;
-    row.read(group, [&](float p, int n) { hits |= (p >= bound ? 1ull : 0ull) << n; });
-    if (hits == 0) continue;
-    for (int slot = atomicAdd(&s.num_shortlisted, __popcll(hits)); hits && slot < THREADS; hits &= hits - 1)
-      s.shortlist[slot++] = Row::token(group, __ffsll(hits) - 1);
+  for (int first = threadIdx.x / 8; first < listed; first += AT_ONCE * TEAMS) {
+    int groups[AT_ONCE];
+    unsigned long long hits[AT_ONCE] = {};
+#pragma unroll
+    for (int i = 0; i < AT_ONCE; ++i) {
+      groups[i] = first + i * TEAMS < listed ? s.listed[first + i * TEAMS] : GROUPS;  // past the row's end, all zeros
+      row.read(groups[i], [&](float p, int n) { hits[i] |= (p >= bound ? 1ull : 0ull) << n; });
+    }
+#pragma unroll
+    for (int i = 0; i < AT_ONCE; ++i) {
+      if (hits[i] == 0) continue;
+      for (int slot = atomicAdd(&s.num_shortlisted, __popcll(hits[i])); hits[i] && slot < room; hits[i] &= hits[i] - 1)
+        listed_tokens[slot++] = Row::token(groups[i], __ffsll(hits[i]) - 1);
+    }
   }
   __syncthreads();
   return s.num_shortlisted;
@@ -43,12 +51,12 @@ __device__ float filtered(float mine, int shortlisted, int k, float p, Shared& s
 // UNDECIDED when too many tokens reach the bound. That depends on the row alone, so it biases nothing.
 __device__ int sample_from_shortlist(Row row, int k, float p, float bound, RandomStream random, Shared& s) {
   if (LINES > 16 || k > THREADS / 2 || bound == 0.f) return UNDECIDED;
-  int shortlisted = gather(row, bound, s);
+  int shortlisted = gather<1>(row, bound, THREADS, s);
   if (shortlisted > THREADS) return UNDECIDED;
   Choice mine = {0.f, 0};
   float speed = 0.f;
   if (threadIdx.x < shortlisted) {
-    int token = s.shortlist[threadIdx.x];
+    int token = listed_tokens[threadIdx.x];
     mine = {row.at(token), token};
     // Keyed by the token: the order of the list differs from run to run, and a seed must repeat its draw.
     speed = DrawNoise(0, random.words(1u << 31 | token).x).speed;

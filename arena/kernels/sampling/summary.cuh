@@ -5,14 +5,16 @@
 struct Shared {
   float2 summary[GROUPS];  // maximum, and sum above the current bar
   int listed[GROUPS];
-  int shortlist[THREADS];
   float4 shortlist_probs[THREADS / 4];
   Histogram histogram;
   uint4 finalists[2][WARPS];
   Tally partial[3][WARPS];
+  float sums[2][WARPS];
   int num_listed, num_shortlisted;
   Inbox inbox;
 };
+
+extern __shared__ int listed_tokens[];
 
 __device__ void summarise(Row row, Shared& s) {
   constexpr int STEPS = GROUPS / (CLUSTER * TEAMS);
@@ -43,6 +45,19 @@ __device__ int list_groups(float bound, Shared& s) {
   }
   __syncthreads();
   return s.num_listed;
+}
+
+// A group by its weight, and then one of its tokens above `bar`.
+template <class Weight>
+__device__ Choice draw_token(Row row, Weight group_weight, float bar, uint4 words, Shared& s) {
+  int start = draw<OWNED>(group_weight, DrawNoise(words.x, words.y), s.finalists[0]).index * GROUP_SIZE;
+  if (threadIdx.x == 0) s.num_listed = 0;
+  auto token_weight = [&](int i) {
+    float p = i < GROUP_SIZE ? row.at(start + i) : 0.f;
+    return p > bar ? p : 0.f;
+  };
+  Choice token = draw<(GROUP_SIZE + THREADS - 1) / THREADS>(token_weight, DrawNoise(words.z, words.w), s.finalists[1]);
+  return {token.weight, start + token.index};
 }
 
 // Bins of 1/32 of an octave, from 2^-31 to 2.

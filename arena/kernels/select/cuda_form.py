@@ -1,16 +1,18 @@
 """Per-row top-k in one CUDA launch. kernel.cu explains the method."""
 
-from functools import cache
+from functools import lru_cache
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from ..driver import Card, card_of
-from ..launch import Kernel
+from ..launch import Kernel, Launch
 from .arguments import check
 
 THREADS = 512
 FEWEST_COLUMNS = 8192  # that are worth a block
+CAPACITIES, CANDIDATE_BYTES, STATIC_BYTES = (6144, 8192, 22528), 8, 40 << 10
 KERNEL = Kernel(
     Path(__file__).with_name("kernel.cu"),
     "select_top_k",
@@ -21,21 +23,27 @@ KERNEL = Kernel(
 
 def top_k_per_row_decode(logits: Tensor, seq_lens: Tensor, next_n: int, top_k: int) -> Tensor:
     check(logits, seq_lens, next_n, top_k)
-    card = card_of("logits", logits.device)
     (rows, columns), (row_stride, column_stride) = logits.shape, logits.stride()
     indices = seq_lens.new_empty(rows, top_k)
     if indices.numel() == 0:
         return indices
-    cluster = _cluster_size(card, rows, -(-columns // FEWEST_COLUMNS))
-    capacity = 8192 if card.shared_bytes >= 104 << 10 else 6144  # candidates, of 8 bytes each
     aligned = column_stride == 1 and logits.data_ptr() % 16 == row_stride % 4 == columns % 4 == 0
-    defines = {"THREADS": THREADS, "CLUSTER": cluster, "CAPACITY": capacity, "ALIGNED": aligned}
-    arguments = logits, row_stride, column_stride, columns, seq_lens.contiguous(), next_n, top_k, indices
-    KERNEL.launch(rows * cluster, THREADS, *arguments, shared_bytes=8 * capacity, defines=defines)
+    # Sampling errs most on long rows, and so needs most room there.
+    launch = _plan(logits.device, rows, -(-columns // FEWEST_COLUMNS), top_k > 3072 or columns > 1 << 18, aligned)
+    launch(logits, row_stride, column_stride, columns, seq_lens.contiguous(), next_n, top_k, indices)
     return indices
 
 
-@cache
+@lru_cache(4096)
+def _plan(device: torch.device, rows: int, useful_blocks: int, many_candidates: bool, aligned: bool) -> Launch:
+    card, short = card_of("logits", device), useful_blocks <= 1
+    cluster = _cluster_size(card, rows, useful_blocks)
+    fitting = [size for size in CAPACITIES if CANDIDATE_BYTES * size + STATIC_BYTES <= card.shared_bytes]
+    capacity = fitting[-1] if many_candidates else fitting[:2][-1]
+    defines = {"THREADS": THREADS, "CLUSTER": cluster, "CAPACITY": capacity, "ALIGNED": aligned, "SHORT": short}
+    return KERNEL.bind(rows * cluster, THREADS, shared_bytes=0 if short else CANDIDATE_BYTES * capacity, defines=defines)
+
+
 def _cluster_size(card: Card, rows: int, useful: int) -> int:
     """As many blocks for a row as leaves each a multiprocessor of its own."""
     if card.capability < (9, 0):

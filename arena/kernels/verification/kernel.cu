@@ -21,6 +21,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) CLUSTER_DI
            const char* contexts, long long context_stride, long long word_stride, long long context_length,
            const bool* skips, long long skip_stride, unsigned long long watermark_key) {
   __shared__ unsigned long long earliest[STEPS];
+  PREFETCH_CODE(verify);
   int request = blockIdx.x / CLUSTER, lane = threadIdx.x % 32;
   int first = __ldg(bounds + request), last = min(__ldg(bounds + request + 1) - first, STEPS) - 1, slot = __ldg(slots + request);
   if (threadIdx.x < STEPS) inboxes[threadIdx.x].open_for_bytes(GROUPS * sizeof(Summary));

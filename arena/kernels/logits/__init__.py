@@ -1,0 +1,1 @@
+"""A whole engine sampler, from logits to tokens and log-probabilities."""

@@ -1,0 +1,76 @@
+"""Sampling from logits in one CUDA launch. kernel.cu explains the method."""
+
+from functools import lru_cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ..driver import Card, card_of
+from ..launch import Kernel, Launch
+from .arguments import Sampled, check, empty_logprobs, with_dense_rows
+
+THREADS = 512
+GROUPS, LINE_BYTES, MOST_LINES = 1024, 128, 16  # a group's lines must fit into the registers of eight lanes
+TYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2}
+KERNEL = Kernel(
+    Path(__file__).with_name("kernel.cu"),
+    "sample",
+    "float32|bfloat16|float16* logits, int64 row_stride, int32 vocab_size, float32* temperature, float32* min_p,"
+    "int32* top_k, float32* top_p, int64* seed, int64* pos, int32*? allowed, int64 allowed_stride, int64* tokens,"
+    "int32 num_logprobs, int64*? logprob_ids, float32*? logprobs, int64*? ranks",
+)
+
+
+def sample_from_logits(
+    logits: Tensor,
+    temperature: Tensor,
+    min_p: Tensor,
+    top_k: Tensor,
+    top_p: Tensor,
+    seed: Tensor,
+    pos: Tensor,
+    allowed: Tensor | None = None,
+    num_logprobs: int | None = None,
+) -> Sampled:
+    settings = temperature, min_p, top_k, top_p, seed, pos
+    check(logits, settings, allowed, num_logprobs)
+    logits, mask = with_dense_rows(logits), (None, 0)
+    if allowed is not None:
+        allowed = with_dense_rows(allowed)
+        mask = allowed, 4 * allowed.stride(0)  # type: ignore[assignment]
+    (batch_size, vocab_size), dtype = logits.shape, logits.dtype
+    row_stride, row_bytes = logits.stride()[0] * dtype.itemsize, vocab_size * dtype.itemsize
+    aligned = not (logits.data_ptr() | row_stride | row_bytes) % 16
+    launch = _plan(logits.device, batch_size, row_bytes, dtype, aligned, allowed is not None, num_logprobs is not None)
+    tokens = torch.empty_like(seed)
+    arguments = logits, row_stride, vocab_size, *map(Tensor.contiguous, settings), *mask, tokens
+    if num_logprobs is None:
+        launch(*arguments, 0, None, None, None)
+        return tokens
+    logprobs = empty_logprobs(logits, num_logprobs)
+    launch(*arguments, num_logprobs, *logprobs)
+    return tokens, *logprobs
+
+
+@lru_cache(4096)
+def _plan(
+    device: torch.device, rows: int, row_bytes: int, dtype: torch.dtype, aligned: bool, masked: bool, logprobs: bool
+) -> Launch:
+    card, lines = card_of("logits", device), -(-row_bytes // (GROUPS * LINE_BYTES))
+    if lines > MOST_LINES:
+        raise NotImplementedError(f"takes rows of up to {MOST_LINES * GROUPS * LINE_BYTES >> 20} MiB")
+    cluster = _cluster_size(card, rows)
+    shape = {"THREADS": THREADS, "CLUSTER": cluster, "LINES": lines, "ALIGNED": aligned, "FOUR": 0, "AHEAD": 1}
+    defines = {"TYPE": TYPES[dtype], "MASKED": masked, "LOGPROBS": logprobs, **shape}
+    return KERNEL.bind(rows * cluster, THREADS, defines=defines)
+
+
+def _cluster_size(card: Card, rows: int) -> int:
+    """As many blocks for a row as can all run at once, two on a multiprocessor."""
+    if card.capability < (9, 0):
+        return 1
+    spare = card.multiprocessors // max(rows, 1)
+    if spare >= 32 and card.capability == (9, 0):  # 16 take most of a GPC, and not every GPC has room for them
+        return 16
+    return next((size for size in (8, 4, 2) if size <= 2 * spare), 1)

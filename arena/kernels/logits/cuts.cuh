@@ -1,0 +1,75 @@
+// Where the first `count` ranks end.
+
+constexpr int BINS_A_NAT = 32;
+
+// A cut that at least `count` tokens reach, since that many groups do.
+__device__ Token rough_cut(Finisher& f, int count) {
+  if (count > GROUPS) return {LOWEST, LAST_TOKEN};
+  f.s.histogram.clear();
+  __syncthreads();
+  for (int i = 0; i < OWNED; ++i)
+    if (float depth = (f.top - f.own(i).top) * BINS_A_NAT; depth < 1023.f) f.s.histogram.add(1023 - int(depth));
+  __syncthreads();
+  int bin = f.s.histogram.find(count);
+  return {bin ? f.top - (1024.01f - bin) / BINS_A_NAT : LOWEST, LAST_TOKEN};
+}
+
+// Tokens as numbers in the reverse order of their ranks, without the bits that the type of the logits leaves fixed.
+struct Order {
+  static constexpr int FIXED_BITS = TYPE == FLOAT32 ? 0 : TYPE == BFLOAT16 ? 16 : 13;
+  static constexpr int ID_BITS = LAST_TOKEN < 1 << 17 ? 17 : LAST_TOKEN < 1 << 18 ? 18 : 20, ID_MASK = (1 << ID_BITS) - 1;
+
+  __device__ static unsigned long long of(Token token) { return 1ull * (key_of(token.logit) >> FIXED_BITS) << ID_BITS | (ID_MASK - token.id); }
+
+  __device__ static Token token(unsigned long long order) {
+    unsigned key = order >> ID_BITS << FIXED_BITS;
+    if (int(key) >= 0) key |= (1u << FIXED_BITS) - 1;
+    bool minus_zero = key == 0x7fffffffu;  // which lies below every 0, but would compare equal
+    return {value_of(key), minus_zero ? ID_MASK : ID_MASK - int(order & ID_MASK)};
+  }
+};
+
+// The cut that exactly `count` tokens reach, or else all above -inf, by radix selection from a rough one.
+__device__ Token exact_cut(Finisher& f, int count, Token rough) {
+  unsigned long long low = Order::of(rough), span = Order::of({f.top, 0}) - low;
+#pragma unroll 1
+  for (;;) {
+    int shift = max(54 - __clzll(span), 0);
+    __syncthreads();
+    f.s.histogram.clear();
+    f.for_tokens(Order::token(low), [&](Token token) {
+      if (unsigned long long offset = Order::of(token) - low; offset <= span) f.s.histogram.add(offset >> shift);
+    });
+    __syncthreads();
+    int bin = f.s.histogram.find(count);
+    low += 1ull * bin << shift, span = (1ull << shift) - 1;
+    if (count >= f.s.histogram.fine[bin]) return Order::token(low);
+  }
+}
+
+// Leaves the first `count` ranks in `sorted`. Returns how many those are, since -inf is left out.
+__device__ int sort_best(Finisher& f, int count) {
+  Shared& s = f.s;
+  int listed;
+#pragma unroll 1
+  for (Token cut = rough_cut(f, count);; cut = exact_cut(f, count, cut)) {
+    if (threadIdx.x == 0) s.num_shortlisted = 0;
+    f.for_tokens(cut, [&](Token token) {
+      if (int slot = atomicAdd(&s.num_shortlisted, 1); slot < THREADS)
+        s.shortlist[slot] = {~unsigned(token.id), key_of(token.logit), f.weight(token.logit), f.score(token)};
+    });
+    __syncthreads();
+    if ((listed = s.num_shortlisted) <= THREADS) break;
+  }
+  auto order = [&](int slot) { return *reinterpret_cast<unsigned long long*>(s.shortlist + slot); };
+#pragma unroll 1
+  for (int start = threadIdx.x / 32 * 4; start < listed; start += TEAMS) {
+    int slot = start + threadIdx.x % 32 / 8, rank = 0;
+#pragma unroll 4
+    for (int other = threadIdx.x % 8; other < listed; other += 8) rank += order(other) > order(slot);
+    rank = warp_sum<8>(rank);
+    if (slot < listed && rank < count && threadIdx.x % 8 == 0) s.sorted[rank] = s.shortlist[slot];
+  }
+  __syncthreads();
+  return min(listed, count);
+}

@@ -1,0 +1,85 @@
+// A row of logits, read in chunks of 16 bytes. NaN, masked tokens and those past the end all read as -inf.
+
+#include "memory.cuh"
+#include "numeric.cuh"
+
+enum { FLOAT32, BFLOAT16, FLOAT16 };
+constexpr int CHUNK = TYPE == FLOAT32 ? 4 : 8;  // tokens
+constexpr int LINE = 8 * CHUNK, GROUP_SIZE = LINES * LINE, GROUPS = 1024;
+constexpr unsigned INFINITIES = TYPE == FLOAT32 ? 0xff800000u : TYPE == BFLOAT16 ? 0xff80ff80u : 0xfc00fc00u;
+constexpr float LOWEST = -3.402823466e38f;
+constexpr int LAST_TOKEN = GROUPS * GROUP_SIZE - 1;
+
+__device__ float widened(unsigned word, bool upper) {
+  float value = __uint_as_float(TYPE == FLOAT32 ? word : upper ? word & 0xffff0000u : word << 16);
+  if (TYPE == FLOAT16) asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"((unsigned short)(upper ? word >> 16 : word)));
+  return value;
+}
+
+// Of each value in two words. NaN loses.
+__device__ unsigned larger(unsigned a, unsigned b) {
+  if (TYPE == FLOAT32) return __float_as_uint(fmaxf(__uint_as_float(a), __uint_as_float(b)));
+  if (TYPE == BFLOAT16) asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  if (TYPE == FLOAT16) asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  return a;
+}
+
+__device__ float largest_in(unsigned word) { return fmaxf(widened(word, false), widened(word, true)); }
+
+struct Chunk {
+  unsigned words[4], allowed;
+
+  // Apart from the load, so that many loads are in flight before the first is needed.
+  __device__ void mask() {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      unsigned bits = allowed >> i * (CHUNK / 4);
+      unsigned kept = !MASKED ? ~0u : TYPE == FLOAT32 ? -(bits & 1) : ((bits & 1) | (bits & 2) << 15) * 0xffffu;
+      words[i] = larger((words[i] & kept) | (INFINITIES & ~kept), INFINITIES);
+    }
+  }
+
+  // By selection, since registers cannot be indexed.
+  __device__ float operator[](int n) const {
+    int i = n / (CHUNK / 4);
+    return widened(i & 2 ? (i & 1 ? words[3] : words[2]) : (i & 1 ? words[1] : words[0]), n & 1);
+  }
+
+  __device__ unsigned maxima() const { return larger(larger(words[0], words[1]), larger(words[2], words[3])); }
+
+  // A bit for each token.
+  __device__ unsigned reaching(float bound) const {
+    unsigned hits = 0;
+#pragma unroll
+    for (int n = 0; n < CHUNK; ++n) hits |= ((*this)[n] >= bound) << n;
+    return hits;
+  }
+};
+
+struct Row {
+  const char* logits;
+  const unsigned char* allowed;
+  int size;
+
+  __device__ Chunk load(int first) const {
+    Chunk chunk = {{}, MASKED && first < size ? __ldg(allowed + first / 8) >> first % 8 : 0u};
+    if (ALIGNED) {
+      float4 four = load_four(reinterpret_cast<const float*>(logits) + first / (CHUNK / 4), first, size, __uint_as_float(INFINITIES));
+      memcpy(chunk.words, &four, 16);
+      return chunk;
+    }
+    auto half = [&](int token) { return token < size ? __ldg(reinterpret_cast<const unsigned short*>(logits) + token) : INFINITIES >> 16; };
+    auto whole = [&](int token) { return token < size ? __ldg(reinterpret_cast<const unsigned*>(logits) + token) : INFINITIES; };
+#pragma unroll
+    for (int i = 0; i < 4; ++i) chunk.words[i] = TYPE == FLOAT32 ? whole(first + i) : half(first + 2 * i) | half(first + 2 * i + 1) << 16;
+    return chunk;
+  }
+};
+
+struct Token {
+  float logit;
+  int id;
+
+  // Tokens rank by falling logit, and then by rising id. So a filter's last survivor stands for the filter: a cut.
+  __device__ bool reaches(Token cut) const { return id <= cut.id ? logit >= cut.logit : logit > cut.logit; }
+};

@@ -1,0 +1,76 @@
+// The one pass over a row, which leaves a summary of each group of tokens with the cluster's first block.
+
+#include "cluster.cuh"
+#include "reduce.cuh"
+
+constexpr int TEAMS = THREADS / 8;  // eight lanes read a group, one line at a time
+constexpr int MOST_SHORT_K = 256;   // up to this, top-k's survivors are listed and sorted
+
+// One row's settings.
+struct Request {
+  float temperature, min_p, top_p;
+  int top_k;  // 0 is off
+  Noise noise;
+
+  __device__ bool greedy() const { return !(temperature > 0.f); }
+  __device__ bool short_k() const { return !greedy() && 0 < top_k && top_k <= MOST_SHORT_K; }
+  __device__ bool races() const { return !greedy() && !short_k(); }
+  __device__ bool needs_whole_mass() const { return races() && top_p < 1.f && !top_k && !(min_p > 0.f); }
+  // Neither 0 nor infinite, so that its product with a difference of logits is never NaN.
+  __device__ float inverse_temperature() const { return fminf(fmaxf(1.f / temperature, 1e-30f), 1e30f); }
+};
+
+// The sums are relative to `top`. Whatever the request does not need is left out.
+struct __align__(16) Summary {
+  float top, mass, raw_mass;
+  unsigned least_hash;
+};
+
+__device__ float mass_of(const Chunk (&chunks)[LINES], float top, float scale) {
+  float mass = 0.f;
+#pragma unroll
+  for (int n = 0; n < LINES * CHUNK; ++n) mass += fast_exp2((chunks[n / CHUNK][n % CHUNK] - fmaxf(top, LOWEST)) * scale);
+  return warp_sum<8>(mass);
+}
+
+// `first` is the id of this lane's first token.
+__device__ Summary summary_of(Chunk (&chunks)[LINES], int first, const Request& request) {
+  unsigned maxima = INFINITIES;
+#pragma unroll
+  for (Chunk& chunk : chunks) chunk.mask(), maxima = larger(maxima, chunk.maxima());
+  Summary summary = {warp_max<8>(largest_in(maxima)), 0.f, 0.f, ~0u};
+  if (LOGPROBS) summary.raw_mass = mass_of(chunks, summary.top, LOG2_E);
+  if (request.needs_whole_mass()) summary.mass = mass_of(chunks, summary.top, LOG2_E * request.inverse_temperature());
+  if (request.races() && __any_sync(FULL_WARP, summary.top >= LOWEST)) {
+    unsigned least = ~0u;
+#pragma unroll
+    for (int n = 0; n < LINES * CHUNK; ++n) least = min(least, request.noise.rough_hash(first + n / CHUNK * LINE + n % CHUNK));
+    for (int step = 4; step; step /= 2) least = min(least, __shfl_xor_sync(FULL_WARP, least, step));
+    summary.least_hash = least;
+  }
+  return summary;
+}
+
+__device__ void summarise(Row row, const Request& request, Summary* summaries, Inbox& inbox) {
+  constexpr int STEPS = GROUPS / (CLUSTER * TEAMS);
+  constexpr int AT_ONCE = STEPS >= 4 && LINES <= 2 && FOUR ? 4 : STEPS >= 2 && LINES <= 4 ? 2 : 1;
+  auto group_at = [](int step) { return (step * CLUSTER + blockIdx.x % CLUSTER) * TEAMS + threadIdx.x / 8; };
+  auto first_at = [&](int step) { return group_at(step) * GROUP_SIZE + threadIdx.x % 8 * CHUNK; };
+  if (threadIdx.x == 0) inbox.open_for_bytes(GROUPS * sizeof(Summary));
+  announce_inboxes();
+#pragma unroll 1
+  for (int step = 0; step < STEPS; step += AT_ONCE) {
+    Chunk chunks[AT_ONCE][LINES];
+#pragma unroll
+    for (int n = 0; n < AT_ONCE * LINES; ++n) chunks[n / LINES][n % LINES] = row.load(first_at(step + n / LINES) + n % LINES * LINE);
+    // The next loads would otherwise wait for this step's arithmetic.
+    for (int n = threadIdx.x % 8; AHEAD && n < AT_ONCE * LINES; n += 8)
+      if (int first = first_at(step + AT_ONCE + n / LINES) + n % LINES * LINE; first < row.size) prefetch_l2(row.logits + first * (16 / CHUNK));
+    if (step == 0) await_inboxes();
+#pragma unroll
+    for (int i = 0; i < AT_ONCE; ++i) {
+      Summary summary = summary_of(chunks[i], first_at(step + i), request);
+      if (threadIdx.x % 8 == 0) inbox.send(0, summaries + group_at(step + i), summary);
+    }
+  }
+}

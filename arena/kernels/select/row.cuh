@@ -1,0 +1,60 @@
+// How the threads of a cluster divide a row.
+
+#include "memory.cuh"
+#include "numeric.cuh"
+
+constexpr int LOADS = 4, HELD = 4 * LOADS;       // of 16 bytes, and values, for a thread in one round
+constexpr int ROUND = HELD * THREADS * CLUSTER;  // values
+constexpr int SPAN = 128 * CLUSTER;              // columns, which one load of one warp in each block covers
+
+// Blocks take the lines of a span in turn, and rounds take the spans. Both orders are rotated by a hash, so that a
+// block's first round is a fair sample of the row even if its large values are bunched or periodic.
+struct Row {
+  const float* values;
+  long long step;
+  unsigned length;
+
+  __device__ unsigned rounds() const { return (length + ROUND - 1) / ROUND; }
+
+  __device__ unsigned column(unsigned round, unsigned n) const {
+    unsigned warp = threadIdx.x / 32, lane = threadIdx.x % 32, stretch = n / 4 * (THREADS / 32) + warp;
+    unsigned span = round + __umulhi(warp * 0x9E3779B9u, rounds());
+    if (span >= rounds()) span -= rounds();
+    unsigned line = lane / 8 * CLUSTER + (blockIdx.x + __umulhi(stretch * 0x9E3779B9u, CLUSTER)) % CLUSTER;
+    return (stretch * rounds() + span) * SPAN + line * 32 + lane % 8 * 4 + n % 4;
+  }
+
+  // NaN, which reaches no threshold, past the end. With ALIGNED, a load that straddles the end is whole.
+  __device__ void read(unsigned round, float (&v)[HELD]) const {
+#pragma unroll
+    for (int n = 0; n < HELD; n += 4) {
+      unsigned first = column(round, n);
+      float nan = __int_as_float(0x7fffffff);
+      if (ALIGNED) {
+        float4 four = load_four(values + first, first, length, nan);
+        v[n] = four.x, v[n + 1] = four.y, v[n + 2] = four.z, v[n + 3] = four.w;
+      } else {
+        for (int i = 0; i < 4; ++i) v[n + i] = first + i < length ? __ldg(values + (first + i) * step) : nan;
+      }
+    }
+  }
+
+  __device__ void to_keys(unsigned round, const float (&v)[HELD], unsigned (&keys)[HELD]) const {
+#pragma unroll
+    for (int n = 0; n < HELD; ++n) keys[n] = key_of(v[n]) & -(column(round, n) < length);
+  }
+
+  // This block's share of the row, in the form that a Selector takes.
+  template <class Visit>
+  __device__ void operator()(Visit visit) const {
+    float v[HELD];
+    read(0, v);
+#pragma unroll 1
+    for (unsigned round = 0; round < rounds(); ++round) {
+      unsigned keys[HELD];
+      to_keys(round, v, keys);
+      if (round + 1 < rounds()) read(round + 1, v);
+      visit(keys, [&](int n) { return column(round, n); });
+    }
+  }
+};

@@ -1,0 +1,148 @@
+"""A serving engine's sampler. The noise is specified, so every single token is checked."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Generator, Tensor
+
+from arena.protocol import Cost, Match, Predicate
+
+from . import rows as kinds
+from .ranks import Ranking, gumbel
+
+
+def run(
+    logits: Tensor,
+    temperature: Tensor,
+    min_p: Tensor,
+    top_k: Tensor,
+    top_p: Tensor,
+    seed: Tensor,
+    pos: Tensor,
+    allowed: Tensor | None = None,
+    num_logprobs: int | None = None,
+) -> Tensor | tuple[Tensor, Tensor, Tensor, Tensor]:
+    raw = _raw(logits, allowed)
+    ordered, ids = raw.sort(descending=True, stable=True)
+    ranks, t, p = torch.arange(raw.shape[1], device=raw.device), temperature[:, None], top_p[:, None]
+    x = (ordered.double() - ordered[:, :1]) / t
+    kept = (t > 0) & (x >= min_p[:, None].log()) & ((ranks < top_k[:, None]) | (top_k[:, None] <= 0))
+    probs = x.masked_fill(~kept, -torch.inf).softmax(1)
+    kept &= (probs.cumsum(1) - probs < p) | (p >= 1)
+    scores = (x + gumbel(seed, pos, ids)[0]).masked_fill(~kept, -torch.inf)
+    tokens = ids.gather(1, scores.argmax(1, keepdim=True))  # the first rank, if no other stays
+    if num_logprobs is None:
+        return tokens[:, 0]
+    shown = torch.cat([tokens, ids[:, :num_logprobs]], 1)
+    return tokens[:, 0], shown, raw.log_softmax(1).gather(1, shown), (raw >= raw.gather(1, tokens)).sum(1)
+
+
+def _raw(logits: Tensor, allowed: Tensor | None) -> Tensor:
+    if allowed is None:
+        return logits.float()
+    ids = torch.arange(logits.shape[1], device=logits.device)
+    return logits.float().masked_fill((allowed[:, ids // 32] >> ids % 32) & 1 == 0, -torch.inf)
+
+
+def expect(
+    logits: Tensor,
+    temperature: Tensor,
+    min_p: Tensor,
+    top_k: Tensor,
+    top_p: Tensor,
+    seed: Tensor,
+    pos: Tensor,
+    allowed: Tensor | None = None,
+    num_logprobs: int | None = None,
+) -> list[Match | Predicate]:
+    raw = _raw(logits, allowed)
+    free = raw.isnan().any(1) | (raw.amax(1) == -torch.inf)  # such a row may give any ids
+    raw = raw.masked_fill(free[:, None], 0)
+
+    def tokens(tokens: Tensor) -> bool:
+        _require_ids("tokens", tokens, raw)
+        at_once = max((1 << 25 if raw.is_cuda else 1 << 17) // raw.shape[1], 1)  # rows; a CPU keeps these in its cache
+        for first in range(0, len(raw), at_once):
+            rows = slice(first, first + at_once)
+            ranking = Ranking(raw[rows], temperature[rows], min_p[rows], top_k[rows], top_p[rows])
+            for row, reason in ranking.wrong_tokens(tokens[rows], seed[rows], pos[rows], ~free[rows]):
+                raise ValueError(f"tokens[{first + row}] = {int(tokens[first + row])} {reason}")
+        return True
+
+    def best_logits(tokens: Tensor, logprob_ids: Tensor) -> Tensor:
+        _require_ids("logprob_ids", logprob_ids, raw)
+        repeats = (logprob_ids[:, 1:].sort().values.diff() == 0).any(1)
+        for row in (((logprob_ids[:, 0] != tokens) | repeats) & ~free).nonzero()[:1, 0].tolist():
+            raise ValueError(f"logprob_ids[{row}] = {logprob_ids[row].tolist()} must be the token, then distinct ids")
+        return raw.gather(1, logprob_ids[:, 1:])
+
+    def logprobs(logprob_ids: Tensor, logprobs: Tensor) -> Tensor:
+        exact = raw.double().log_softmax(1).gather(1, logprob_ids)
+        rounding = 1e-4 + 1e-6 * (exact.abs() + raw.amax(1, keepdim=True).abs())
+        return (logprobs == exact) | (exact.isfinite() & ((logprobs - exact).abs() <= rounding)) | free[:, None]
+
+    def ranks(tokens: Tensor, ranks: Tensor) -> Tensor:
+        return (ranks == (raw >= raw.gather(1, tokens[:, None])).sum(1)) | free
+
+    if num_logprobs is None:
+        return [Predicate(tokens)]
+    return [
+        Match(best_logits, raw.topk(num_logprobs).values, atol=0, rtol=0),
+        Predicate(tokens),
+        Predicate(logprobs, "must be the log-softmax of the masked logits at that id, to within 1e-4"),
+        Predicate(ranks, "must count the masked logits that are at least the token's"),
+    ]
+
+
+def _require_ids(name: str, ids: Tensor, raw: Tensor) -> None:
+    for place in ((ids < 0) | (ids >= raw.shape[1])).nonzero()[:1].tolist():
+        raise ValueError(f"{name}{place} = {int(ids[tuple(place)])} is no id of the {raw.shape[1]} tokens")
+
+
+def cost(logits: Tensor, *_: Tensor, **__: Any) -> Cost:
+    return Cost(bytes=logits.nbytes)
+
+
+def make_inputs(
+    rng: Generator,
+    *,
+    batch_size: int,
+    vocab_size: int,
+    t: float | Sequence[float] = 1.0,
+    least_p: float | Sequence[float] = 0.0,
+    k: int | str | Sequence[int | str] = 0,
+    p: float | Sequence[float] = 1.0,
+    n: int = -1,
+    rows: str = "llm",
+    shift: float = 0.0,
+    dtype: str = "bfloat16",
+    allowed_share: float | Sequence[float] = (),
+    masked: bool = False,
+    padding: int = 0,
+    free_rows: bool = False,
+) -> dict[str, Any]:
+    """Lists cycle through the rows. `least_p` is min_p, and `n` is num_logprobs, or -1 for none."""
+    logits = (kinds.logits(rng, rows, batch_size, vocab_size) + shift).to(getattr(torch, dtype))
+    order = (torch.arange(batch_size) + torch.randint(1 << 30, (), generator=rng)) % batch_size
+    allowed = None
+    if masked:
+        shares = kinds.cycled(allowed_share or 0.5, batch_size, torch.float32)[order, None]
+        bits = torch.rand(batch_size, -(-vocab_size // 32) * 32, generator=rng) < shares
+        bits[:, vocab_size:] = True  # spare bits must not matter
+        finite = torch.rand(logits.shape, generator=rng).masked_fill(logits.isinf(), -1).argmax(1, keepdim=True)
+        bits.scatter_(1, finite, True)
+        allowed = (bits.unflatten(1, (-1, 32)).long() << torch.arange(32)).sum(2).int()
+    if free_rows:
+        logits[0], logits[1], logits[2, ::3] = torch.nan, -torch.inf, torch.nan
+    return {
+        "logits": kinds.padded(logits, padding, 999.0),
+        "temperature": kinds.cycled(t, batch_size, torch.float32)[order],
+        "min_p": kinds.cycled(least_p, batch_size, torch.float32)[order],
+        "top_k": kinds.cycled(k, batch_size, torch.int32, vocab_size)[order],
+        "top_p": kinds.cycled(p, batch_size, torch.float32)[order],
+        "seed": torch.randint(-(1 << 62), 1 << 62, (batch_size,), generator=rng),
+        "pos": torch.randint(1 << 17, (batch_size,), generator=rng) + (order % 8 == 7) * (5 << 31),
+        "allowed": allowed,
+        "num_logprobs": None if n < 0 else min(n, vocab_size),
+    }

@@ -1,0 +1,3 @@
+from arena.kernels.attention.cuda_form import paged_attention
+
+run = paged_attention

@@ -1,0 +1,5 @@
+problem: paged_attention
+author: Kernel arena
+description: One launch that plans itself from the lengths, and loads pages straight into matrix operands.
+devices: [cuda]
+requires: [cuda.bindings]

@@ -1,0 +1,3 @@
+from arena.kernels.attention.torch_form import paged_attention
+
+run = paged_attention

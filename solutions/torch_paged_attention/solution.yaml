@@ -1,0 +1,3 @@
+problem: paged_attention
+author: Kernel arena
+description: One request at a time, in float32. Runs anywhere.

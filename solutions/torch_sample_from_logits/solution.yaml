@@ -1,0 +1,3 @@
+problem: sample_from_logits
+author: Kernel arena
+description: Sorts only the ranks that a filter can keep. Runs anywhere.

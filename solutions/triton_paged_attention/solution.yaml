@@ -1,0 +1,4 @@
+problem: paged_attention
+author: Kernel arena
+description: Split-KV in equal shares of all visible tokens, then a merge.
+requires: [triton]
