@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from arena.api import Judge, check, leaderboard, problems, run
     from arena.errors import ArenaError, HarnessError, UsageError
+    from arena.generation import use_sampler
     from arena.ranking import Board, Entry
     from arena.result import Result
     from arena.tools.best import load
@@ -28,6 +29,7 @@ __all__ = [
     "problems",
     "record",
     "run",
+    "use_sampler",
 ]
 
 # Each is imported at its first use, so that an engine that wants only the kernels loads none of them.
@@ -38,6 +40,7 @@ _HOMES = {
     "Result": "result",
     "load": "tools.best",
     "record": "tools.recorder",
+    "use_sampler": "generation",
 }
 
 

@@ -30,7 +30,7 @@ class Freshness:
         if folder is None and record.path is None:  # a solution that was given by path stays after its folder has gone
             return [*found, "the solution's folder"]
         for name, digest in record.files.items():
-            findable = folder or name.startswith(("reference:", "library:"))
+            findable = folder or name.startswith(staleness.SHARED)
             if findable and (record.source, name) not in self.written and self._digest_now(folder, name) != digest:
                 found.append(name.removeprefix("solution:").removeprefix("workspace:").replace(":", "/", 1))
         return found

@@ -18,6 +18,8 @@ from arena.describe.problem import Problem, Workload
 from arena.describe.solution import files_in
 
 LIBRARY = Path(__file__).resolve().parent.parent / "kernels"
+ADAPTERS = LIBRARY.with_name("adapters")
+SHARED = "reference:", "library:", "adapters:"  # the roots of files that serve many solutions
 WRITTEN, ABSENT, EDITED = "written", "absent", "edited"  # in place of a digest; the last, during the run
 
 # These count only if Python opens them. Any other file of a solution may be read unseen, as by a compiler.
@@ -33,7 +35,8 @@ class Roots:
 
     def __init__(self, workspace: str | Path, problem: Problem, solution: str | Path | None) -> None:
         folders = {"solution": solution, "reference": problem.reference.parent, "library": LIBRARY}
-        self.folders = {name: Path(folder) for name, folder in (folders | {"workspace": workspace}).items() if folder}
+        folders |= {"adapters": ADAPTERS, "workspace": workspace}
+        self.folders = {name: Path(folder) for name, folder in folders.items() if folder}
 
     def name_of(self, file: Path) -> str:
         for root, folder in self.folders.items():
@@ -54,7 +57,7 @@ def of_file(name: str, file: Path) -> str:
         data = None
     if data is None:
         return ABSENT
-    shared = name.startswith(("reference:", "library:")) and file.suffix in (".py", ".cu", ".cuh")
+    shared = name.startswith(SHARED) and file.suffix in (".py", ".cu", ".cuh")
     return _short(_without_comments(data, file.suffix) if shared else data)
 
 

@@ -71,7 +71,7 @@ class Usage:
         """Installed packages, caches and the harness do not."""
         if file.is_dir() or "__pycache__" in file.parts or ".pyc" in file.suffixes or not name.isprintable():
             return False
-        if name.startswith(("solution:", "reference:", "library:")):
+        if name.startswith(("solution:", *staleness.SHARED)):
             return True
         hidden = any(part.startswith(".") for part in Path(name.partition(":")[2] or name).parts)
         ours = file.is_relative_to(LIBRARY.parent) or file.is_relative_to(os.environ.get("XDG_CACHE_HOME") or LIBRARY)

@@ -16,7 +16,7 @@ import numpy
 import torch
 
 from arena.describe.solution import missing_module
-from arena.describe.staleness import LIBRARY, Roots
+from arena.describe.staleness import ADAPTERS, LIBRARY, Roots
 from arena.errors import Fault
 from arena.execute import messages
 from arena.execute.calls import Caller, made
@@ -143,7 +143,7 @@ class Worker:
         return Failed("error", code, clip(summary), {}, trace)
 
     def _owns(self, filename: str) -> bool:
-        return Path(filename).is_relative_to(self.folder) or Path(filename).is_relative_to(LIBRARY)
+        return any(map(Path(filename).is_relative_to, (self.folder, LIBRARY, ADAPTERS)))
 
     def _declined(self, error: BaseException) -> bool:
         """True for the solution's own `raise NotImplementedError`, or the interpreter's; torch's is a failure."""

@@ -1,32 +1,39 @@
-"""cuBLAS for the logits, and FlashInfer's sampler for the tokens."""
-
 from typing import Any
 
-import flashinfer.sampling
 import torch
+from flashinfer import sampling
 from torch import Tensor
 
+from arena.adapters.tuning import Run, fastest
 
-def run(
+
+def make_run(
     weights: Tensor,
     hidden_states: Tensor,
     num_samples: int,
     temperature: Tensor,
-    seed: int,
+    seed: None,
     greedy_sampling: bool = False,
     tp: Any = None,
     return_logits: bool = False,
-) -> Tensor | tuple[Tensor, Tensor]:
+) -> Run:
     if tp is not None:
         raise NotImplementedError("FlashInfer's sampler takes no shards")
-    if weights.shape[1] != hidden_states.shape[1]:
-        raise ValueError(f"weights have width {weights.shape[1]}, but hidden_states {hidden_states.shape[1]}")
-    logits = torch.mm(hidden_states, weights.T, out_dtype=torch.float32)
-    if greedy_sampling:
-        tokens = logits.argmax(1).repeat_interleave(num_samples)
-    else:
-        scaled = logits / temperature
-        owners = torch.arange(len(logits), dtype=torch.int32, device=logits.device).repeat_interleave(num_samples)
-        tokens = flashinfer.sampling.sampling_from_logits(scaled, indices=owners, seed=seed, offset=0)
-    samples = tokens.to(torch.int64).view(len(logits), num_samples)
-    return (samples, logits) if return_logits else samples
+    rows, t = torch.arange(len(hidden_states), device=weights.device).repeat_interleave(num_samples), float(temperature)
+
+    def plan(through_softmax: bool) -> Run:
+        def run(weights: Tensor, hidden_states: Tensor, *rest: Any, **_: Any) -> Tensor | tuple[Tensor, Tensor]:
+            logits = torch.mm(hidden_states, weights.T, out_dtype=torch.float32)
+            noise = {"seed": rest[2], "offset": 0}
+            if greedy_sampling:
+                tokens = logits.argmax(1)[rows]
+            elif through_softmax:
+                tokens = sampling.sampling_from_probs(sampling.softmax(logits, t), rows, **noise)
+            else:
+                tokens = sampling.sampling_from_logits(logits if t == 1 else logits / t, rows, **noise)
+            samples = tokens.long().view(len(logits), num_samples)
+            return (samples, logits) if return_logits else samples
+
+        return run
+
+    return fastest(plan, [False, True], temperature)

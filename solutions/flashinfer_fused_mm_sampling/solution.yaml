@@ -1,5 +1,5 @@
 problem: fused_mm_sampling
-author: Kernel arena
-description: cuBLAS, then the sampler of the optional flashinfer package.
+author: cuBLAS with FlashInfer
+description: cuBLAS for the logits, then the faster of FlashInfer's two ways to draw from them.
 devices: [cuda]
 requires: [flashinfer]

@@ -1,5 +1,5 @@
 problem: gqa_paged_decode
-author: Kernel arena
-description: An adapter to the optional flashinfer package. It plans on every call.
+author: FlashInfer
+description: Its tensor-core decode kernel, planned outside the clock.
 devices: [cuda]
 requires: [flashinfer]

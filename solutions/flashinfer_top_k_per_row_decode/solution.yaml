@@ -1,5 +1,5 @@
 problem: top_k_per_row_decode
-author: Kernel arena
-description: An adapter to the optional flashinfer package.
+author: FlashInfer
+description: Its ragged top-k.
 devices: [cuda]
 requires: [flashinfer]

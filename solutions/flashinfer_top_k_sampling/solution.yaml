@@ -1,5 +1,5 @@
 problem: top_k_sampling
-author: Kernel arena
-description: An adapter to the optional flashinfer package.
+author: FlashInfer
+description: The fastest of its rejection sampler and its cake sampler, on each workload.
 devices: [cuda]
 requires: [flashinfer]

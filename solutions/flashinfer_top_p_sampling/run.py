@@ -1,12 +1,8 @@
-"""FlashInfer's sampler behind the arena's signature."""
+from torch import Tensor
 
-import flashinfer.sampling
-import torch
+from arena.adapters.flashinfer import sampler
+from arena.adapters.tuning import Run
 
 
-def run(probs: torch.Tensor, top_p: torch.Tensor) -> torch.Tensor:
-    # FlashInfer keeps a token while the larger ones weigh less than p, which at 0 is none.
-    masses = top_p.clamp(min=1e-20)
-    return flashinfer.sampling.top_p_sampling_from_probs(probs.contiguous(), masses, deterministic=False).to(
-        torch.int64
-    )
+def make_run(probs: Tensor, top_p: Tensor) -> Run:
+    return sampler(probs.shape[1], None, top_p)

@@ -1,5 +1,5 @@
 problem: top_p_sampling
-author: Kernel arena
-description: An adapter to the optional flashinfer package.
+author: FlashInfer
+description: Its rejection sampler, in the faster mode on each workload.
 devices: [cuda]
 requires: [flashinfer]

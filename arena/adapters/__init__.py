@@ -1,0 +1,1 @@
+"""What the adapters to other libraries share. The adapters themselves are under solutions/."""

@@ -1,0 +1,100 @@
+"""Times the rivals that miss a problem's contract by design, beside our kernel, and writes them to rivals.csv."""
+
+import csv
+from functools import partial
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+from common import Work, call_of, inputs_of, module_of, problem_of
+
+from arena.adapters.tuning import Run, fastest, latency_us
+from arena.execute.inputs import Inputs
+
+FILE = Path(__file__).with_name("rivals.csv")
+SEEDS = 1, 2, 3
+
+
+def flashinfer_from_logits(inputs: Inputs) -> Work | None:
+    """It has noise of its own, and one kind of filter for the whole batch. It gets no mask or log-probabilities."""
+    from flashinfer import sampling
+
+    from arena.adapters.flashinfer import sampler
+
+    logits, t, min_p, k, p = (inputs[name] for name in ("logits", "temperature", "min_p", "top_k", "top_p"))
+    by_k, by_p, by_min_p = bool(((k > 0) & (k < logits.shape[1])).any()), bool((p < 1).any()), bool((min_p > 0).any())
+    if inputs["allowed"] is not None or bool((t == 0).any()) or (by_min_p and (by_k or by_p)):
+        return None
+    unscaled = bool((t == 1).all())
+
+    def probs() -> torch.Tensor:
+        return sampling.softmax(logits.float(), t)
+
+    def scaled() -> torch.Tensor:
+        return logits.float() if unscaled else logits / t[:, None]
+
+    ways: list[Run] = [lambda: sampling.sampling_from_probs(probs()), lambda: sampling.sampling_from_logits(scaled())]
+    if by_min_p:
+        ways = [lambda: sampling.min_p_sampling_from_probs(probs(), min_p, deterministic=False)]
+    elif by_k or by_p:
+        draw = sampler(logits.shape[1], k if by_k else None, p if by_p else None, torch.int32)
+        ways = [lambda: draw(probs())]
+    if by_k and bool((k > 0).all()):
+        options = {"top_k_max": int(k.max()), "deterministic": False}
+        ways.append(lambda: sampling.top_k_top_p_sampling_from_logits(scaled(), k, p, **options))
+    tokens = fastest(ways.__getitem__, range(len(ways)), t)
+    if inputs["num_logprobs"] is None:
+        return tokens
+    from vllm.v1.worker.gpu.sample.logprob import compute_topk_scores  # as vLLM adds them to FlashInfer's token
+
+    return lambda: compute_topk_scores(logits, inputs["num_logprobs"], tokens().long())
+
+
+def flash_attention_in_float8(inputs: Inputs) -> Work | None:
+    """It takes the query in float8 too."""
+    from arena.adapters.flash_attention import planned
+
+    if inputs["kv_scales"] is None:
+        return None
+    k, lengths, q = inputs["k_cache"], inputs["seq_lens"], inputs["q"].flatten(0, 1).to(torch.float8_e4m3fn)
+    scales = [torch.full((len(lengths), k.shape[2]), x, device="cuda") for x in (1.0, *inputs["kv_scales"].tolist())]
+    attend = planned(q, k, inputs["block_table"], lengths, inputs["window"], lengths)
+    return partial(attend, q, k, inputs["v_cache"], inputs["sm_scale"], None, scales)
+
+
+def flash_attention_with_natural_lse(inputs: Inputs) -> Work:
+    q, k, v, indptr, indices, scale = inputs.values()
+    return partial(module_of("flashattention_gqa_paged_decode").bare(q, k, indptr, indices), q, k, v, scale)
+
+
+BARE = {
+    "sample_from_logits": ("FlashInfer", flashinfer_from_logits),
+    "paged_attention": ("FlashAttention 3", flash_attention_in_float8),
+    "gqa_paged_decode": ("FlashAttention 3", flash_attention_with_natural_lse),
+}
+
+
+def measured(name: str, workload: str) -> dict[str, Any] | None:
+    (rival, bare), times = BARE[name], []
+    for seed in SEEDS:
+        inputs = inputs_of(name, workload, seed)
+        if not (theirs := bare(inputs)):
+            return None
+        times.append([latency_us(work, calls=41) for work in (theirs, call_of(problem_of(name), f"cuda_{name}", inputs))])
+    rival_us, ours_us = (round(median(own), 2) for own in zip(*times, strict=True))
+    return {"problem": name, "workload": workload, "rival": rival, "rival_us": rival_us, "ours_us": ours_us}
+
+
+def main() -> None:
+    rows: list[Any] = [row for row in csv.DictReader(FILE.read_text().splitlines()) if row["problem"] not in BARE]
+    for name in BARE:
+        rows += filter(None, [measured(name, w.name) for w in problem_of(name).workloads.values() if w.is_timed])
+    with FILE.open("w") as file:
+        writer = csv.DictWriter(file, list(rows[-1]), lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,29 @@
+import math
+
+import torch
+from torch import Tensor
+
+from arena.adapters.flash_attention import planned
+from arena.adapters.tuning import Run
+
+
+def make_run(
+    q: Tensor, k_cache: Tensor, v_cache: Tensor, kv_indptr: Tensor, kv_indices: Tensor, sm_scale: float
+) -> Run:
+    attend, empty = bare(q, k_cache, kv_indptr, kv_indices), (kv_indptr.diff() == 0)[:, None]
+    any_empty = bool(empty.any())
+
+    def run(q: Tensor, k_cache: Tensor, v_cache: Tensor, *_: object) -> tuple[Tensor, Tensor]:
+        output, lse = attend(q, k_cache, v_cache, sm_scale)
+        lse = lse.mul_(1 / math.log(2)).T
+        return output, lse.masked_fill_(empty, -torch.inf) if any_empty else lse
+
+    return run
+
+
+def bare(q: Tensor, k_cache: Tensor, kv_indptr: Tensor, kv_indices: Tensor) -> Run:
+    """With a natural lse. It needs the pages as a padded table."""
+    lengths = kv_indptr.diff()
+    used = torch.arange(max(int(lengths.max()), 1), device=lengths.device) < lengths[:, None]
+    table = torch.zeros_like(used, dtype=torch.int32).masked_scatter_(used, kv_indices)
+    return planned(q, k_cache, table, lengths, None, kv_indptr)

@@ -1,0 +1,26 @@
+from torch import Tensor
+
+from arena.adapters.flash_attention import planned
+from arena.adapters.tuning import Run
+
+
+def make_run(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    block_table: Tensor,
+    seq_lens: Tensor,
+    sm_scale: float,
+    window: int | None = None,
+    sinks: Tensor | None = None,
+    kv_scales: Tensor | None = None,
+) -> Run:
+    if kv_scales is not None:
+        raise NotImplementedError("with a float8 cache it rounds the query to float8 too, and misses the tolerance")
+    attend = planned(q.flatten(0, 1), k_cache, block_table, seq_lens, window, seq_lens)
+
+    def run(q: Tensor, k_cache: Tensor, v_cache: Tensor, *_: object, **options: Tensor) -> Tensor:
+        sinks = options["sinks"].bfloat16() if "sinks" in options else None
+        return attend(q.flatten(0, 1), k_cache, v_cache, sm_scale, sinks)[0].view(q.shape)
+
+    return run

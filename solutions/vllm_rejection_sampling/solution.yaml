@@ -1,0 +1,5 @@
+problem: rejection_sampling
+author: vLLM
+description: Its Triton kernels for statistics, verification and resampling.
+devices: [cuda]
+requires: [vllm]
