@@ -81,7 +81,9 @@ def measured(name: str, workload: str) -> dict[str, Any] | None:
         inputs = inputs_of(name, workload, seed)
         if not (theirs := bare(inputs)):
             return None
-        times.append([latency_us(work, calls=41) for work in (theirs, call_of(problem_of(name), f"cuda_{name}", inputs))])
+        times.append(
+            [latency_us(work, calls=41) for work in (theirs, call_of(problem_of(name), f"cuda_{name}", inputs))]
+        )
     rival_us, ours_us = (round(median(own), 2) for own in zip(*times, strict=True))
     return {"problem": name, "workload": workload, "rival": rival, "rival_us": rival_us, "ours_us": ours_us}
 

@@ -31,7 +31,9 @@ def made(name: str, values: dict[str, Any], seed: int) -> Inputs:
     if kind is None:
         return inputs_of(name, values, seed)
     logits, size = real_logits(), "num_columns" if kind == "values" else "vocab_size"
-    inputs = inputs_of(name, {key: value for key, value in values.items() if key != kind} | {size: logits.shape[1]}, seed)
+    inputs = inputs_of(
+        name, {key: value for key, value in values.items() if key != kind} | {size: logits.shape[1]}, seed
+    )
     first, rows = next(iter(inputs.items()))
     chosen = logits[(torch.arange(len(rows)) * 5 + 21 * seed) % len(logits)].float()
     rows.copy_((chosen / values.get("t", 1)).softmax(1) if first == "probs" else chosen)

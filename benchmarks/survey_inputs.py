@@ -13,7 +13,10 @@ def _sampler(batch_size: int, k: Any, p: Any, **more: Any) -> Values:
 SAMPLERS = [
     *(_sampler(b, k, p) for b, k, p in [(2, 1, 0.5), (4, 20, 0.8), (16, 200, 0.95), (32, 1024, 0.99), (128, 5, 0.3)]),
     *(_sampler(b, k, p) for b, k, p in [(1, 1000, 0.99), (24, 4000, 0.9), (100, 300, 0.7), (512, 40, 0.95)]),
-    *(_sampler(b, 40, 0.95, vocab_size=v) for b, v in [(1, 32000), (48, 32000), (16, 50257), (4, 262144), (96, 262144)]),
+    *(
+        _sampler(b, 40, 0.95, vocab_size=v)
+        for b, v in [(1, 32000), (48, 32000), (16, 50257), (4, 262144), (96, 262144)]
+    ),
     *(_sampler(b, 50, 0.9, t=t) for b, t in [(1, 2), (32, 2), (8, 1.5), (128, 3), (32, 0.3)]),
     *(_sampler(b, k, p, rows="flat") for b, k, p in [(1, 50, 0.9), (16, 513, 0.3), (8, 3000, 0.6)]),
     *(_sampler(b, k, p, **NEAR_FLAT) for b, k, p in [(64, 513, 0.01), (4, 20, 0.5)]),
@@ -69,7 +72,9 @@ PAGE_LISTS = [
 ]
 
 
-def _paged(batch_size: int, length: int, heads: int = 32, kv_heads: int = 8, page_size: int = 64, **more: Any) -> Values:
+def _paged(
+    batch_size: int, length: int, heads: int = 32, kv_heads: int = 8, page_size: int = 64, **more: Any
+) -> Values:
     pages = batch_size * (length // page_size + 2)
     widest = pages if more.get("shares") == ONE_LONG["shares"] else 2 * length // page_size + 2
     sizes = {"batch_size": batch_size, "mean_length": length, "num_qo_heads": heads, "num_kv_heads": kv_heads}

@@ -109,7 +109,9 @@ def make_inputs(
         cache = cache.div_(kv_scales.repeat_interleave(head_dim)).to(torch.float8_e4m3fn)
     if values in ("unused-nan", "edges"):
         filled = (lengths[:, None] - torch.arange(max_pages) * page_size)[used]
-        spare = torch.arange(page_size) >= torch.zeros(num_pages, dtype=torch.int64).index_put_((pages,), filled)[:, None]
+        spare = (
+            torch.arange(page_size) >= torch.zeros(num_pages, dtype=torch.int64).index_put_((pages,), filled)[:, None]
+        )
         cache.view(torch.uint8).masked_fill_(spare[..., None, None], 0xFF)  # NaN in either type
         table = table.where(used, torch.randint(-(1 << 31), 1 << 31, table.shape, generator=rng).int())
     k_cache, v_cache = _laid_out(cache, layout)
@@ -132,7 +134,9 @@ def _score_offsets(rng: Generator, kind: str, j: Tensor, lengths: Tensor, new: i
         ages = lengths - j
         return 10.0 * ((ages <= new + 1) | ((ages >= window - 1) & (ages <= window + new + 1)) | (j == 0))
     uniform = torch.rand(j.shape, generator=rng)
-    return {"low-scores": 0 * uniform, "wide-scores": 240 * uniform - 120, "spikes": 120.0 * (uniform < 2 / lengths)}[kind]
+    return {"low-scores": 0 * uniform, "wide-scores": 240 * uniform - 120, "spikes": 120.0 * (uniform < 2 / lengths)}[
+        kind
+    ]
 
 
 def _laid_out(cache: Tensor, layout: str) -> tuple[Tensor, ...]:

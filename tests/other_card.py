@@ -23,6 +23,8 @@ WORKLOADS = {
     "gqa_paged_decode": "long-tail",
     "fused_mm_sampling": "many-rows",
     "rejection_sampling": "k7-odd-vocab",
+    "sample_from_logits": "whole-vocabulary",
+    "paged_attention": "drafts",
 }
 
 

@@ -24,6 +24,8 @@ LARGE = {
     "gqa_paged_decode": "b1-t32768",
     "fused_mm_sampling": "b130",
     "rejection_sampling": "r16-k3-draft",
+    "sample_from_logits": "b48-v128256-mixed",
+    "paged_attention": "b8-l4096-h32-kv8-ps64",
 }
 
 
@@ -106,6 +108,22 @@ def test_a_replay_follows_a_seed_on_the_device(kind):
         seed.fill_(number)
         graph.replay()
         assert torch.equal(tokens, call(problem, run, inputs | {"seed": number}))
+
+
+@FORMS
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [("sample_from_logits", {"seed": 77, "pos": 1}), ("paged_attention", {"seq_lens": -800})],
+)
+def test_a_replay_follows_new_seeds_positions_and_lengths(kind, name, changes):
+    problem, inputs = inputs_of(name, LARGE[name], "cuda")
+    graph, found = captured(lambda: call(problem, form(kind, name), inputs))
+    before = call(problem, form(kind, name), inputs)
+    for argument, step in changes.items():
+        inputs[argument] += step
+    graph.replay()
+    assert not torch.equal(found, before)
+    close(found, call(problem, form("torch", name), inputs))
 
 
 @FORMS

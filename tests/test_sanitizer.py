@@ -14,6 +14,8 @@ WORKLOADS = {
     "gqa_paged_decode": "b1-t32768 b16-t23079 empty-ends kv1 all-empty many-short",
     "fused_mm_sampling": "with-logits b130 b700 one-token",
     "rejection_sampling": "r1-k3-draft r64-k3-onehot block-placeholders watermark-skips nan-request k7-odd-vocab",
+    "sample_from_logits": "b48-v128256-mixed ties mask padded-rows whole-vocabulary free-rows one-token tied",
+    "paged_attention": "b8-l4096-h32-kv8-ps64 past-the-end float8-with-everything group-of-7 all-empty one-long d256",
 }
 
 

@@ -15,6 +15,8 @@ SMALL = {
     "gqa_paged_decode": ["empty-between", "unused-nan", "kv8-small"],
     "fused_mm_sampling": ["close-pair", "two-ranks"],
     "rejection_sampling": ["placeholders", "watermark-block"],
+    "sample_from_logits": ["only-the-tokens-logprob", "padded-rows"],
+    "paged_attention": ["empty-between", "float8-with-everything"],
 }
 
 
@@ -41,6 +43,10 @@ def test_a_portable_solution_passes_on_a_cpu(problem, kind):
         ("rejection_sampling", "synthetic", {"use_block_verification": True}),
         ("rejection_sampling", "watermark", {"watermark_key": None}),
         ("rejection_sampling", "tiny", {"watermarking_skip_mask": torch.ones(64, dtype=torch.bool)}),
+        ("sample_from_logits", "mask", {"allowed": torch.ones(20, 3, dtype=torch.int32)}),
+        ("sample_from_logits", "mask", {"num_logprobs": 21}),
+        ("paged_attention", "float8", {"kv_scales": None}),
+        ("paged_attention", "window", {"window": 0}),
     ],
 )
 @pytest.mark.parametrize("kind", ["cuda", "triton", "torch"])
@@ -83,3 +89,15 @@ def test_a_sampler_follows_the_seed_of_torch(kind):
         draws.append([call(problem, run, inputs).tolist() for _ in range(2)])
     assert draws[0] == draws[1] != draws[2]
     assert draws[0][0] != draws[0][1]
+
+
+@pytest.mark.parametrize("workload", ["large-k", "mask", "free-rows"])
+def test_a_token_does_not_depend_on_its_batch(device, workload):
+    problem, inputs = inputs_of("sample_from_logits", workload, device)
+    inputs["num_logprobs"] = None
+    whole = call(problem, arena.kernels.sample_from_logits, inputs)
+    assert ((whole >= 0) & (whole < inputs["logits"].shape[1])).all()
+    for count in (1, 5, 20, 100, 300) if device == "cuda" else (1, 5):  # each size of cluster
+        rows = (torch.arange(count, device=device) * 3 + 2) % len(whole)
+        part = {name: value[rows] for name, value in inputs.items() if value is not None}
+        assert torch.equal(call(problem, arena.kernels.sample_from_logits, inputs | part), whole[rows])

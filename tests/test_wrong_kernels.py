@@ -9,14 +9,56 @@ FAULTS = {
         "natural-log lse": ("other-scale", " / math.log(2)", ""),
         "wrong grouping": (
             "other-scale",
-            "query.unflatten(0, (k_cache.shape[2], -1))",
-            "query.view(8, 4, -1).movedim(1, 0)",
+            "queries.unflatten(1, (keys.shape[1], -1))",
+            "queries.unflatten(1, (-1, keys.shape[1])).transpose(1, 2)",
         ),
         "lost tail": ("long-tail", "kv_indices[begin:end]", "kv_indices[begin : end - 1]"),
-        "finite lse when empty": ("empty-between", "scores.logsumexp(2)", "scores.logsumexp(2).clamp(min=-5e4)"),
-        "ignored kv_indices": ("other-scale", "kv_indices[begin:end]", "begin:end"),
-        "fixed scale": ("other-scale", "q.float() * (scale if", "q.float() * (128**-0.5 if"),
-        "no maximum subtracted": ("extreme-scores", "scores.logsumexp(2)", "scores.exp().sum(2).log()"),
+        "finite lse when empty": ("empty-between", "scores.logsumexp(3)", "scores.logsumexp(3).clamp(min=-5e4)"),
+        "ignored kv_indices": ("other-scale", "kv_indices[begin:end]", "torch.arange(begin, end)"),
+        "fixed scale": ("other-scale", "q.float() * (call.scale if", "q.float() * (128**-0.5 if"),
+        "no maximum subtracted": ("extreme-scores", "scores.logsumexp(3)", "scores.exp().sum(3).log()"),
+    },
+    "paged_attention": {
+        "window one short": ("window", "ages >= call.window", "ages >= call.window - 1"),
+        "window one long": ("drafts-in-a-window", "ages >= call.window", "ages > call.window"),
+        "drafts see later drafts": ("drafts", "(ages < 0) | ", ""),
+        "drafts see the next": ("drafts", "ages < 0", "ages < -1"),
+        "ignored sinks": ("sinks", "if call.sinks is not None", "if False"),
+        "scaled sinks": ("sinks", "lse - call.sinks.view", "lse - call.scale * call.sinks.view"),
+        "swapped scales": ("float8", "[0], values * call.kv_scales[1]", "[1], values * call.kv_scales[0]"),
+        "one scale": ("float8", "call.kv_scales[1]", "call.kv_scales[0]"),
+        "zero weight past the end": (
+            "past-the-end",
+            "tokens % page)",
+            "tokens % page)\n        output[b] += 0 * v_cache[block_table[b, (length - 1) // page]].sum()",
+        ),
+        "group rounded to a power of two": (
+            "group-of-7",
+            "    queries = q.float()",
+            "    q = q[:, torch.arange(q.shape[1]).clamp(max=15)]\n    queries = q.float()",
+        ),
+    },
+    "sample_from_logits": {
+        "higher id first": ("ties", "* vocab_size - ids", "* vocab_size + ids"),
+        "greedy takes the last tie": (
+            "ties",
+            "    greedy = ",
+            "    first = vocab_size - 1 - raw.flip(1).argmax(1, keepdim=True)\n    greedy = ",
+        ),
+        "top-p before top-k": ("filter-order", "through[:, -1:].where(k < vocab_size, whole_mass)", "whole_mass"),
+        "min-p before temperature": ("filter-order", "(scaled < min_p", "(raw - top < min_p"),
+        "crossing token dropped": ("filter-order", "through - weights < allowance", "through < allowance"),
+        "low half of the seed": ("noise", "seed, seed >> 32, pos", "seed, seed * 0, pos"),
+        "one seed for all": ("noise", "gumbel(seed[:, None]", "gumbel(seed[:1, None]"),
+        "ignored position": ("noise", "seed >> 32, pos, ids", "seed >> 32, pos * 0, ids"),
+        "mask bits reversed": ("mask", ">> ids % 32", ">> 31 - ids % 32"),
+        "logprobs after temperature": ("logprobs", "raw.log_softmax(1)", "scaled.log_softmax(1)"),
+        "logprobs before the mask": ("mask", "raw.log_softmax(1)", "logits.float().log_softmax(1)"),
+        "ranks without ties": (
+            "only-the-tokens-logprob",
+            "(raw >= raw.gather(1, tokens)).sum(1)",
+            "(raw > raw.gather(1, tokens)).sum(1) + 1",
+        ),
     },
     "top_k_per_row_decode": {
         "rounded keys": ("last-bits", "keys.topk(", "(keys >> 4).topk("),
@@ -94,3 +136,12 @@ def test_a_faulty_rank_ends_all_with_a_verdict(altered, old, new, status, code):
     solutions = [altered("torch_fused_mm_sampling", old, new)]
     (result,) = arena.check("fused_mm_sampling", solutions=solutions, device="cpu", seed=1, **options)
     assert (result.status, result.failure.code) == (status, code)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("allowance = p *", "allowance = (1 + 1e-6) * p *"), (".exp().double()", ".exp()")]
+)
+def test_rounding_at_a_cut_is_no_fault(altered, old, new):
+    solutions, workloads = [altered("torch_sample_from_logits", old, new)], ["constant", "ties", "filter-order"]
+    results = arena.check("sample_from_logits", solutions=solutions, workloads=workloads, device="cpu", seed=1)
+    assert [result.reason for result in results if result.status != "passed"] == []

@@ -16,6 +16,8 @@ ONE_OF_EACH = {
     "gqa_paged_decode": "long-tail",
     "fused_mm_sampling": "with-logits",
     "rejection_sampling": "watermark-skips",
+    "sample_from_logits": "mask",
+    "paged_attention": "float8-with-everything",
 }
 
 

@@ -10,7 +10,9 @@ from vllm.v1.worker.gpu.sample.min_p import apply_min_p
 from arena.adapters.tuning import Run
 
 
-def make_run(logits: Tensor, temperature: Tensor, min_p: Tensor, top_k: Tensor, top_p: Tensor, *_: Any, **__: Any) -> Run:
+def make_run(
+    logits: Tensor, temperature: Tensor, min_p: Tensor, top_k: Tensor, top_p: Tensor, *_: Any, **__: Any
+) -> Run:
     rows, vocab_size = torch.arange(len(logits), dtype=torch.int32, device=top_k.device), logits.shape[1]
     k, p = top_k.where(top_k > 0, vocab_size).clamp(max=vocab_size), top_p.clamp(max=1)
     needs = [(temperature != 0) & (temperature != 1), min_p > 0, k < vocab_size, p < 1, (p < 1) & (k == vocab_size)]

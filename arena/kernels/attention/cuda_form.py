@@ -101,7 +101,13 @@ def _plan(
     most_splits = min(max(int(SPLITS_A_MULTIPROCESSOR * card.multiprocessors) // units, 1), THREADS - 1)
     defines = {
         **{"THREADS": THREADS, "PAGE": page, "WIDTH": width, "FLOAT8": float8, "KV_HEADS": kv_heads, "GROUP": group},
-        **{"QUERIES": queries, "SHARERS": sharers, "AHEAD": sharers > 1 or (float8 and page > 1), "RESIDENT": 1, "WIDE": 1},
+        **{
+            "QUERIES": queries,
+            "SHARERS": sharers,
+            "AHEAD": sharers > 1 or (float8 and page > 1),
+            "RESIDENT": 1,
+            "WIDE": 1,
+        },
         **{"MOST_SPLITS": most_splits, "SHORTEST_SPLIT": SHORTEST_SPLIT},
     }
     blocks = (min(most_splits, short_splits) + batch_size) * units

@@ -133,7 +133,11 @@ def sample(
 ) -> None:
     index = tl.program_id(0).to(tl.int64)
     MASKED: tl.constexpr = allowed is not None
-    row = logits + index * row_stride, (allowed if MASKED else top_k) + index * allowed_stride, tl.cast(vocab_size, tl.int32)
+    row = (
+        logits + index * row_stride,
+        (allowed if MASKED else top_k) + index * allowed_stride,
+        tl.cast(vocab_size, tl.int32),
+    )
     top, first = _first_after(row, INFINITY, -1, MASKED, BLOCK)
     logit, token = top, first
     t, k, p = tl.load(temperature + index), tl.load(top_k + index), tl.load(top_p + index)

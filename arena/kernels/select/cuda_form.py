@@ -41,7 +41,9 @@ def _plan(device: torch.device, rows: int, useful_blocks: int, many_candidates: 
     fitting = [size for size in CAPACITIES if CANDIDATE_BYTES * size + STATIC_BYTES <= card.shared_bytes]
     capacity = fitting[-1] if many_candidates else fitting[:2][-1]
     defines = {"THREADS": THREADS, "CLUSTER": cluster, "CAPACITY": capacity, "ALIGNED": aligned, "SHORT": short}
-    return KERNEL.bind(rows * cluster, THREADS, shared_bytes=0 if short else CANDIDATE_BYTES * capacity, defines=defines)
+    return KERNEL.bind(
+        rows * cluster, THREADS, shared_bytes=0 if short else CANDIDATE_BYTES * capacity, defines=defines
+    )
 
 
 def _cluster_size(card: Card, rows: int, useful: int) -> int:

@@ -23,35 +23,50 @@ struct Step {
   }
 };
 
+// Of all the blocks' earliest decisions.
+__device__ unsigned long long earliest_of_cluster(unsigned long long* earliest) {
+  sync_cluster();
+  unsigned long long found = *of_block(earliest, threadIdx.x % CLUSTER);
+  for (int lanes = CLUSTER / 2; lanes; lanes /= 2) found = min(found, __shfl_xor_sync(FULL_WARP, found, lanes));
+  sync_cluster();
+  return found;
+}
+
 // Warps take proposals in turn, and the earliest that decides counts. `earliest` starts as all ones.
-__device__ int by_proposals(Step step, Noise noise, unsigned long long* earliest) {
+// The first few nearly always decide, so every block makes those. With `together`, the blocks divide the rest.
+__device__ int by_proposals(Step step, Noise noise, bool together, unsigned long long* earliest) {
   float tops[OWNED], groups[OWNED], tokens[HELD];
   collect(step.index, OF_TARGET, tops, groups);
 #pragma unroll
   for (int n = 0; n < OWNED; ++n) groups[n] *= step.target_softmax.weight(tops[n], LOG2_E);
   bool certain = step.drafted < 0;
 #pragma unroll 1
-  for (unsigned number = threadIdx.x / 32; number < (certain ? 1 : MOST_PROPOSALS); number += WARPS) {
-    uint4 words = noise.words(Noise::PROPOSE, step.index, number);
-    Place place = pick(groups, uniform(words.x));
-    int group = min(place.n * 32 + place.lane, GROUPS - 1);
-    if (__any_sync(FULL_WARP, *static_cast<volatile unsigned long long*>(earliest) >> 32 < number)) break;
-    step.target.read(group, tokens);
-    if (!certain) step.draft.prefetch(group);
+  for (unsigned begin = 0, end; begin < MOST_PROPOSALS; begin = end) {
+    bool divided = together && begin;
+    unsigned stride = divided ? READERS : WARPS;
+    int outcome = UNDECIDED;
+    end = certain ? 1 : together ? min(begin + 2 * stride, MOST_PROPOSALS) : MOST_PROPOSALS;
+#pragma unroll 1
+    for (unsigned number = begin + (divided ? first_group() : threadIdx.x / 32); number < end && outcome == UNDECIDED; number += stride) {
+      uint4 words = noise.words(Noise::PROPOSE, step.index, number);
+      Place place = pick(groups, uniform(words.x));
+      int group = min(place.n * 32 + place.lane, GROUPS - 1);
+      if (__any_sync(FULL_WARP, *static_cast<volatile unsigned long long*>(earliest) >> 32 < number)) break;
+      step.target.read(group, tokens);
+      if (!certain) step.draft.prefetch(group);
 #pragma unroll
-    for (int n = 0; n < HELD; ++n) tokens[n] = step.target_softmax.weight(tokens[n], LOG2_E);
-    place = pick(tokens, uniform(words.y));
-    int token = min(__shfl_sync(FULL_WARP, token_of(group, place.n), place.lane), WIDTH - 1);
-    float w = uniform(words.z);
-    int outcome = certain || step.q(token) < (step.rho - w) * step.p(step.target.at(token)) ? token
-                  : w >= step.rho                                                          ? FAILED
-                                                                                           : UNDECIDED;
-    if (outcome == UNDECIDED) continue;
-    if (threadIdx.x % 32 == 0) atomicMin(earliest, 1ull * number << 32 | unsigned(outcome));
-    break;
+      for (int n = 0; n < HELD; ++n) tokens[n] = step.target_softmax.weight(tokens[n], LOG2_E);
+      place = pick(tokens, uniform(words.y));
+      int token = min(__shfl_sync(FULL_WARP, token_of(group, place.n), place.lane), WIDTH - 1);
+      float w = uniform(words.z);
+      if (certain || step.q(token) < (step.rho - w) * step.p(step.target.at(token))) outcome = token;
+      else if (w >= step.rho) outcome = FAILED;
+      if (outcome != UNDECIDED && threadIdx.x % 32 == 0) atomicMin(earliest, 1ull * number << 32 | unsigned(outcome));
+    }
+    if (!divided && __syncthreads_or(outcome != UNDECIDED)) return int(*earliest);
+    if (unsigned long long found = divided ? earliest_of_cluster(earliest) : ~0ull; found != ~0ull) return int(found);
   }
-  __syncthreads();
-  return *earliest == ~0ull ? UNDECIDED : int(*earliest);
+  return UNDECIDED;
 }
 
 struct Best {

@@ -1,7 +1,7 @@
 // Verification in one launch that reads only the rows it needs.
 //
 // A cluster of blocks takes a request step by step. It streams a step's rows into a softmax of each
-// group of tokens, tests the draft, and stops at a rejection. The first block then draws the token,
+// group of tokens, tests the draft, and stops at a rejection. It then draws the token,
 // rereading a few groups. No sum depends on the cluster's size, so no result depends on the batch.
 //
 // The launcher defines THREADS, CLUSTER, WIDTH, STEPS (drafts + 1), the types TARGET and DRAFT, ALIGNED,
@@ -75,7 +75,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) CLUSTER_DI
     if (!tested && lane == step + 1) rho = chance;
   }
   for (int late = step + 1; late < read; ++late) inboxes[late].wait();
-  if (blockIdx.x % CLUSTER) return;
+  bool together = HELP && CLUSTER > 1 && DRAFT != ABSENT && !greedy && !watermarking && !fp64;
+  if (blockIdx.x % CLUSTER && !together) return;
 
   for (step += !greedy; token == FAILED;) {  // step 0 cannot fail
     --step;
@@ -83,11 +84,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) CLUSTER_DI
     auto softmax = [&](int row) { return Softmax{its(whole.of[row].top), its(whole.of[row].sum)}; };
     Step rows = {step, target_row(step), draft_row(step), softmax(OF_TARGET), softmax(OF_DRAFT), draft_scale, its(rho), its(drafted)};
     bool marked = watermarking && watermarking[slot] && !(skips && skips[(first + step) * skip_stride]);
-    token = marked || fp64 ? UNDECIDED : by_proposals(rows, noise, earliest + step);
+    token = marked || fp64 ? UNDECIDED : by_proposals(rows, noise, together, earliest + step);
     if (token != UNDECIDED) continue;
     const char* context = contexts + (first + step) * context_stride;
     token = by_full_pass(rows, noise, marked, Watermark::of(context, word_stride, marked ? context_length : 0, watermark_key));
   }
+  if (blockIdx.x % CLUSTER) return;
   if (threadIdx.x < STEPS) sampled[1ll * request * STEPS + lane] = lane == step ? token : drafted;
   if (threadIdx.x == 0) num_sampled[request] = step + 1;
 }
