@@ -7,37 +7,52 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from arena.api import Judge, check, leaderboard, problems, run
+    from arena.api import Judge, check, evaluate, leaderboard, problems, run
     from arena.errors import ArenaError, HarnessError, UsageError
     from arena.generation import use_sampler
     from arena.ranking import Board, Entry
     from arena.result import Result
+    from arena.table import results
     from arena.tools.best import load
+    from arena.tools.comparison import Comparison, compare
+    from arena.tools.evaluation import Evaluation
+    from arena.tools.profiling import Profile, profile
     from arena.tools.recorder import record
 
 __all__ = [
     "ArenaError",
     "Board",
+    "Comparison",
     "Entry",
+    "Evaluation",
     "HarnessError",
     "Judge",
+    "Profile",
     "Result",
     "UsageError",
     "check",
+    "compare",
+    "evaluate",
     "leaderboard",
     "load",
     "problems",
+    "profile",
     "record",
+    "results",
     "run",
     "use_sampler",
 ]
 
 # Each is imported at its first use, so that an engine that wants only the kernels loads none of them.
 _HOMES = {
-    **dict.fromkeys(["Judge", "check", "leaderboard", "problems", "run"], "api"),
+    **dict.fromkeys(["Judge", "check", "evaluate", "leaderboard", "problems", "run"], "api"),
     **dict.fromkeys(["ArenaError", "HarnessError", "UsageError"], "errors"),
     **dict.fromkeys(["Board", "Entry"], "ranking"),
+    **dict.fromkeys(["Comparison", "compare"], "tools.comparison"),
+    **dict.fromkeys(["Profile", "profile"], "tools.profiling"),
+    "Evaluation": "tools.evaluation",
     "Result": "result",
+    "results": "table",
     "load": "tools.best",
     "record": "tools.recorder",
     "use_sampler": "generation",

@@ -1,21 +1,25 @@
 """The public functions. The command line adds only arguments and printing."""
 
+import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Self, Unpack
 
 from msgspec.structs import replace
 
 from arena import ranking, store
+from arena.describe import settings
 from arena.describe.solution import Solution, files_in
 from arena.describe.workspace import Workspace
-from arena.dispatch import local
-from arena.errors import UsageError
+from arena.dispatch import dispatch, local
+from arena.errors import UsageError, unknown
 from arena.judge.job import Job, Options, plan
 from arena.ranking import Board
 from arena.result import Result
+from arena.tools import evaluation
+from arena.tools.evaluation import Evaluation
 
 
 class Selection(Options, total=False):
@@ -25,6 +29,7 @@ class Selection(Options, total=False):
     device: str | None
     quick: bool
     ray: str | None
+    grid: str | None
     on_result: Callable[[Result], None]
 
 
@@ -62,6 +67,21 @@ def problems(*, workspace: str | Path = ".") -> dict[str, list[str]]:
     return {name: [solution.name for solution in space.solutions_for(name)] for name in sorted(space.definitions)}
 
 
+def evaluate(
+    problem: str,
+    solution: str | Path,
+    *,
+    workspace: str | Path = ".",
+    results: str | Path | None = None,
+    device: str | None = None,
+    quick: bool = False,
+    **options: Unpack[Options],
+) -> Evaluation:
+    """Judges a folder, a file or source text, and sums it up. Stores nothing."""
+    with Judge(problem, workspace=workspace, device=device, **options) as judge:
+        return judge.evaluate(solution, quick=quick, results=results)
+
+
 class Judge:
     """Judges one candidate after another, and keeps the fork server, the expected values and the floors between them.
 
@@ -83,11 +103,25 @@ class Judge:
     def check(self, solution: str | Path, *, quick: bool = False) -> list[Result]:
         return self._judge(solution, replace(self._job, quick=quick))
 
+    def evaluate(self, solution: str | Path, *, quick: bool = False, results: str | Path | None = None) -> Evaluation:
+        """The best entry is sought in `results`, and among the package's own."""
+        space, problem = Workspace(self._job.workspace), self._job.problem
+        boards = ranking.boards(space, problem.name, store.read_all(space.known_results(results), problem.name))
+        if evaluation.is_source(space, solution):
+            source, solution = str(solution), self._scratch / "run.py"
+            solution.write_text(source, encoding="utf-8", errors="replace")
+        return evaluation.of_results(problem, self.run(solution, quick=quick), boards)
+
+    @cached_property
+    def _scratch(self) -> Path:
+        """One folder for all source text, so that failed draws are tried again and builds are kept."""
+        return Path(self._held.enter_context(tempfile.TemporaryDirectory(prefix="kernel-arena-")))
+
     def _judge(self, solution: str | Path, job: Job) -> list[Result]:
         if self._closed:
             raise UsageError("this Judge is closed")
         (found,) = Workspace(job.workspace).solutions_for(job.problem.name, [solution])
-        results = list(self._verdict(job, found))
+        results = list(self._verdict(job, _within_limits(found)))
         self._job.failed.extend(result for result in results if result.failure and result.failure.drawn)
         return results
 
@@ -102,6 +136,23 @@ class Judge:
         self.close()
 
 
+def jobs(space: Workspace, name: str, grid: str | None = None, **options: Unpack[Options]) -> list[Job]:
+    """One for each point of a sweep, all with one seed."""
+    sweep = dict(options.get("settings") or {})
+    if grid is not None:
+        grids = space.problem(name).grids
+        if grid not in grids:
+            raise UsageError(unknown("grid", grid, grids))
+        sweep = {**grids[grid].settings, **sweep}
+        options["workloads"] = options.get("workloads") or grids[grid].workloads
+    found = []
+    for point in settings.points(sweep):
+        options["settings"] = point
+        found.append(plan(space, name, **options))
+        options["seed"] = found[0].seed
+    return found
+
+
 def _judge(
     space: Workspace,
     name: str,
@@ -113,43 +164,44 @@ def _judge(
     device: str | None = None,
     quick: bool = False,
     ray: str | None = None,
+    grid: str | None = None,
     on_result: Callable[[Result], None] = lambda result: None,
     **options: Unpack[Options],
 ) -> list[Result]:
     if isinstance(solutions, str | Path):
         raise UsageError("`solutions` is a list")
-    job = replace(plan(space, name, **options), timed=timed, quick=quick)
-    entrants = space.solutions_for(name, solutions)
-    for entrant in entrants:
-        files_in(Path(entrant.folder))  # one past the limits should show before the work
-    records = store.read(results, name) if results else _stored_failures(space, name)  # and a damaged store
+    points = jobs(space, name, grid, **options)
+    entrants = [_within_limits(entrant) for entrant in space.solutions_for(name, solutions)]
+    for entrant in entrants if solutions else ():
+        if entrant.fault:  # one that was asked for by name is refused before the work
+            raise UsageError(entrant.fault)
+    records = store.read(results, name) if results else _stored_failures(space, name)  # and so is a damaged store
     stored_in = results if timed and not quick else None
     if stored_in:
         store.require_writable(stored_in)
-    done = _current(job, ranking.boards(space, name, records)) if resume else []
-    job = replace(job, failed=[record for record in records if record.failed], done=done)
+    boards = ranking.boards(space, name, records) if resume else []
+    failed, private = [record for record in records if record.failed], [str(results.resolve())] if results else []
 
     run_file = cache(lambda hardware: stored_in and store.RunFile(stored_in, hardware, name))
     found = []
-    with closing(_dispatch(job, entrants, device, ray)) as stream:
-        for result in stream:
-            if (file := run_file(result.hardware)) and result.workload in job.problem.workloads and result not in done:
-                file.add(result)
-            found.append(result)
-            on_result(result)
+    for point in points:
+        job = replace(point, timed=timed, quick=quick, failed=failed, done=_current(point, boards), private=private)
+        with closing(dispatch(job, entrants, device, ray)) as stream:
+            for result in stream:
+                is_new = result.workload in job.problem.workloads and result not in job.done
+                if is_new and (file := run_file(result.hardware)):
+                    file.add(result)
+                found.append(result)
+                on_result(result)
     return found
 
 
-def _dispatch(job: Job, solutions: Sequence[Solution], device: str | None, ray: str | None) -> local.Results:
-    if ray:
-        from arena.dispatch.cluster import judge_on_cluster
-
-        return judge_on_cluster(job, solutions, device, ray)
-    if device and "," in device:
-        from arena.dispatch.cards import judge_on_cards
-
-        return judge_on_cards(job, solutions, [part.strip() or "?" for part in device.split(",")])
-    return local.judge_here(job, solutions, device)
+def _within_limits(solution: Solution) -> Solution:
+    try:
+        files_in(Path(solution.folder))
+    except UsageError as error:
+        return replace(solution, fault=str(error))
+    return solution
 
 
 def _stored_failures(space: Workspace, name: str) -> list[Result]:

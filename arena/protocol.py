@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 
+import torch
 from torch import Tensor
 
 __all__ = ["Cost", "Law", "Match", "Predicate"]
@@ -55,7 +56,11 @@ class Predicate:
 
 @dataclass(frozen=True)
 class Cost:
-    """The least memory traffic and matrix arithmetic that a call needs."""
+    """The least memory traffic and matrix arithmetic that a call needs.
+
+    The arithmetic is in `dtype`: by default the wider of the two inputs that have the most values.
+    """
 
     bytes: float
     flops: float = 0
+    dtype: torch.dtype | None = None

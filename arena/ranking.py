@@ -14,7 +14,7 @@ from arena.describe.solution import labels
 from arena.describe.workspace import Workspace
 from arena.errors import UsageError
 from arena.freshness import Freshness, same_files
-from arena.result import Result
+from arena.result import Result, Setting, Settings
 
 # How far a time moves from one process to the next, which the spread within one cannot show.
 CARD_NOISE, CPU_NOISE = 0.01, 0.15
@@ -39,6 +39,15 @@ class Entry(Struct, kw_only=True):
         return next(iter(self.results.values())).source
 
     @property
+    def author(self) -> str:
+        return max(self.results.values(), key=lambda result: result.created).author
+
+    def latency_us(self, workload: str) -> float | None:
+        """If it is current."""
+        result = self.results.get(workload)
+        return result.latency_us if result and workload not in self.stale else None
+
+    @property
     def reuses_output(self) -> bool:
         return any(result.reuses_output for name, result in self.results.items() if name not in self.stale)
 
@@ -50,7 +59,7 @@ class Entry(Struct, kw_only=True):
 class Board(Struct, kw_only=True):
     problem: str
     hardware: str
-    settings: dict[str, int]
+    settings: Settings
     floors_us: dict[str, float]
     entries: list[Entry]
 
@@ -58,7 +67,7 @@ class Board(Struct, kw_only=True):
 def boards(workspace: Workspace, name: str, records: list[Result]) -> list[Board]:
     """One for each hardware and set of `--set` values. `records` come oldest first."""
     found = []
-    for (hardware, settings), group in sorted(grouped(records, board_key).items()):
+    for (hardware, settings), group in sorted(grouped(records, board_key).items(), key=lambda pair: _order(*pair[0])):
         try:
             problem = workspace.problem(name, dict(settings))
         except UsageError:  # the axis has left the definition, so these results are stale
@@ -67,8 +76,12 @@ def boards(workspace: Workspace, name: str, records: list[Result]) -> list[Board
     return found
 
 
-def board_key(item: Result | Board) -> tuple[str, tuple[tuple[str, int], ...]]:
+def board_key(item: Result | Board) -> tuple[str, tuple[tuple[str, Setting], ...]]:
     return item.hardware, tuple(sorted(item.settings.items()))
+
+
+def _order(hardware: str, settings: Iterable[tuple[str, Setting]]) -> tuple[str, list[tuple[str, bool, Setting]]]:
+    return hardware, [(key, isinstance(value, str), value) for key, value in settings]
 
 
 def grouped(records: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key, list[Result]]:
@@ -135,7 +148,7 @@ def _score(entry: Entry, problem: Problem, hardware: str, floors: dict[str, floa
             obstacles["not timed"].append(workload.name)
     if obstacles or not shares:
         listed = [
-            f"{what} on {len(names)}" if names[1:] else f"{what} on {names[0]}" for what, names in obstacles.items()
+            f"{what} on {f'{len(names)} workloads' if names[1:] else names[0]}" for what, names in obstacles.items()
         ]
         entry.unranked = ", ".join(listed) or ("stale" if entry.stale else "nothing to time")
     else:

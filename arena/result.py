@@ -10,6 +10,8 @@ FORMAT = 1  # a later field has a default, so that earlier records open unchange
 METHOD = 2  # of the judge. Raise it with any change to the checks or the clock: it makes every result stale.
 
 Kind = Literal["timed", "check", "extra"]
+Setting = int | float | bool | str
+Settings = dict[str, Setting]
 Microseconds = Annotated[float, Meta(gt=0)]
 
 
@@ -25,6 +27,15 @@ class Timing(Struct, kw_only=True):
     repeated_inputs: bool = False  # every call met the same inputs, so a cache of answers would have gone unseen
 
 
+class Work(Struct, kw_only=True):
+    """What a timed call was given, and the least that it has to move and compute."""
+
+    inputs: dict[str, str]  # each tensor's dtype and shape
+    axes: dict[str, int]
+    bytes: float
+    flops: float
+
+
 class Frequency(Struct, array_like=True):
     label: str
     observed: int
@@ -35,6 +46,7 @@ class Draws(Struct, kw_only=True):
     count: int
     detectable_bias: float  # the shift of probability that would have shown nine times in ten
     frequencies: list[Frequency]
+    allowed: list[tuple[float, float]] = []  # for each frequency, the counts that the test accepts
 
 
 class DrawnWorkload(Struct, frozen=True):
@@ -66,13 +78,15 @@ class Result(Struct, kw_only=True):
     latency_us: Microseconds | None = None
     floor_us: Microseconds | None = None
     timing: Timing | None = None
+    work: Work | None = None
     draws: Draws | None = None
     tolerance_used: float | None = None  # the largest error, as a share of what is allowed
     reuses_output: bool = False  # a call overwrote what an earlier one had returned
     drawn_workloads: int | None = None  # how many of a family passed
     failure: Failure | None = None
+    log: str = ""  # what a passing solution printed; it is not stored
     kind: Kind
-    settings: dict[str, int] = {}
+    settings: Settings = {}
     path: str | None = None  # only for a solution from outside the workspace
     author: str = ""
     description: str = ""

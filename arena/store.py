@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from arena.errors import UsageError
+from arena.files import replace
 from arena.result import FORMAT, Result
 
 log = logging.getLogger("arena")
@@ -41,9 +42,24 @@ class RunFile:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with self.path.open("ab") as file:
-                file.write(msgspec.json.encode(result) + b"\n")
+                file.write(line_of(result))
         except OSError as error:
             raise UsageError(f"{self.path.parent}: cannot store results: {error.strerror}") from None
+
+
+def remove(results: Path, problem: str, source: str) -> None:
+    """Every record of one solution."""
+    for file in [file for hardware in results.glob("*/") for file in (hardware / problem).glob("*.jsonl")]:
+        records = _read_file(file)
+        kept = [record for record in records if record.source != source]
+        if not kept:
+            file.unlink()
+        elif kept != records:
+            replace(file, b"".join(map(line_of, kept)))
+
+
+def problems_in(results: Path) -> set[str]:
+    return {file.parent.name for file in results.glob("*/*/*.jsonl")}
 
 
 def read(results: Path, problem: str) -> list[Result]:
@@ -54,7 +70,19 @@ def read(results: Path, problem: str) -> list[Result]:
 def read_all(folders: Iterable[Path], problem: str) -> list[Result]:
     hardwares = [hardware for folder in folders for hardware in folder.glob("*/")]
     files = sorted(file for hardware in hardwares for file in (hardware / problem).glob("*.jsonl"))
-    return sorted((record for file in files for record in _read_file(file)), key=lambda record: record.created)
+    return sorted((record for file in files for record in _read_file(file)), key=moment)
+
+
+def moment(record: Result) -> datetime:
+    try:
+        found = datetime.fromisoformat(record.created)
+        return found.astimezone(UTC) if found.tzinfo else found.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise msgspec.ValidationError(f"`created` is {record.created!r}, which is no date") from None
+
+
+def line_of(result: Result) -> bytes:
+    return msgspec.json.encode(msgspec.structs.replace(result, log="")) + b"\n"
 
 
 def _read_file(file: Path) -> list[Result]:
@@ -70,7 +98,8 @@ def _read_file(file: Path) -> list[Result]:
             version = msgspec.json.decode(line, type=_Version).format
             if version != FORMAT:
                 raise UsageError(f"{file}, line {number}: format {version} needs a newer kernel-arena")
-            records.append(msgspec.json.decode(line, type=Result))
+            records.append(record := msgspec.json.decode(line, type=Result))
+            moment(record)
         except (msgspec.DecodeError, UnicodeError) as error:
             if not _is_torn(line, lines[number:], error):
                 raise UsageError(f"{file}, line {number}: not a result: {error}") from None

@@ -85,7 +85,8 @@ def measured(name: str, workload: str) -> dict[str, Any] | None:
             [latency_us(work, calls=41) for work in (theirs, call_of(problem_of(name), f"cuda_{name}", inputs))]
         )
     rival_us, ours_us = (round(median(own), 2) for own in zip(*times, strict=True))
-    return {"problem": name, "workload": workload, "rival": rival, "rival_us": rival_us, "ours_us": ours_us}
+    where = {"hardware": torch.cuda.get_device_name(), "problem": name, "workload": workload}
+    return where | {"rival": rival, "rival_us": rival_us, "ours_us": ours_us}
 
 
 def main() -> None:

@@ -13,6 +13,9 @@ description: |
   Sharded workloads pass `tp`, whose `rank` and `size` describe the default torch.distributed group.
   Rank r then holds the V rows of `weights` from r * V on. Every rank returns the same global ids,
   drawn from the law of the whole vocabulary, and the logits of its own shard.
+values: |
+  Hidden states are standard normal, and the weights are scaled so that `normal` logits have a deviation
+  of 3. `t` is the temperature.
 axes:
   vocab_size: 128256
   hidden_size: null
@@ -39,7 +42,6 @@ timed:
   v128256-d8192-b1: {hidden_size: 8192, batch_size: 1}
   v128256-d8192-b64: {hidden_size: 8192, batch_size: 64}
   v128256-d8192-b256: {hidden_size: 8192, batch_size: 256}
-# `t` is the temperature. The kinds of `logits` are described in the reference.
 check:
   negative-logits: {vocab_size: 1003, hidden_size: 64, batch_size: 3, logits: negative}
   negative-greedy: {vocab_size: 1003, hidden_size: 64, batch_size: 3, logits: negative, greedy_sampling: true}

@@ -14,6 +14,10 @@ description: |
 
   `output` may be off by 0.02 * (|expected| + the head's root mean square), and `lse` by
   4e-3 + 1e-5 * |expected|.
+values: |
+  Queries, keys and values are standard normal, and `shuffled` pages are a random permutation. The
+  sequences divide num_kv_indices tokens in the proportion 1 : 2 : 3 and so on, unless `shares` gives
+  another.
 axes:
   batch_size: null
   num_pages: null

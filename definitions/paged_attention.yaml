@@ -14,6 +14,10 @@ description: |
 
   Pages hold 16, 32, 64 or 128 tokens. A cache head serves 1 to 16 query heads, not always a power of two.
   `output` may be off by 0.02 * (|expected| + the head's root mean square).
+values: |
+  Queries, keys and values are standard normal, and pages are a random permutation of one cache tensor
+  in vLLM's layout. Request i, from 1, has 2 * mean_length * i // (batch_size + 1) tokens, unless
+  `shares` divides them otherwise.
 axes:
   batch_size: null
   mean_length: null
@@ -38,7 +42,6 @@ inputs:
 outputs:
   output: bfloat16[batch_size, num_new, num_qo_heads, head_dim]
 
-# Request i, from 1, has 2 * mean_length * i // (batch_size + 1) tokens, unless `shares` divides them otherwise.
 timed:
   b1-l2048-h32-kv8-ps64: {batch_size: 1, mean_length: 2048, num_pages: 34, max_pages: 32}
   b1-l65536-h32-kv4-ps64: {batch_size: 1, mean_length: 65536, num_pages: 1026, max_pages: 1024, num_kv_heads: 4}

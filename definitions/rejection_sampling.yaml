@@ -26,6 +26,11 @@ description: |
   Tokens within float32 rounding of that maximum are accepted too.
 
   The judge tests (t, y) as one law. Its messages call the pair "token t * vocab_size + y".
+values: |
+  `rows` is the kind of target logits. An `llm` row is like a language model's: its logits are 4.5 N -
+  1.4 ln(id + 100) + 15 in bfloat16, with N standard normal. A `flat` row's logits are N. The draft's
+  logits are those plus normal noise of size `noise`; with `onehot` only its tokens are given. `t`
+  (temperatures) and `drafts` (their number) cycle through the requests.
 axes:
   num_requests: null
   num_rows: null
@@ -57,7 +62,6 @@ outputs:
   sampled: int64[num_requests, num_speculative_steps + 1]
   num_sampled: int32[num_requests]
 
-# `t` (temperatures) and `drafts` (their number) cycle through the requests. See reference/speculation.py.
 timed:
   r1-k3-draft: {num_requests: 1, num_rows: 4}
   r16-k3-draft: {num_requests: 16, num_rows: 64}

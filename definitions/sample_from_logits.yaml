@@ -18,6 +18,11 @@ description: |
 
   The judge checks every draw. It admits a token that wins within float32 rounding of the scores, of the min-p cut, or
   of the mass at p (2e-5). `logprobs` may be off by 1e-4.
+values: |
+  `rows` is the kind of logits. An `llm` row is like a language model's: its logits are 4.5 N - 1.4
+  ln(id + 100) + 15 in bfloat16, with N standard normal. A `flat` row's logits are N. Lists of t
+  (temperature), least_p (min-p), k and p cycle through the rows; n is num_logprobs. Seeds and positions
+  are random.
 axes:
   batch_size: null
   vocab_size: 128256
@@ -37,7 +42,6 @@ outputs:
   logprobs: float32[batch_size, 1 + num_logprobs] if num_logprobs is given
   ranks: int64[batch_size] if num_logprobs is given
 
-# Lists of t (temperature), least_p (min-p), k and p cycle through the rows. n is num_logprobs.
 timed:
   b1-v128256-k50-p90: {batch_size: 1, t: 0.7, k: 50, p: 0.9}
   b8-v151936-k20-p80: {batch_size: 8, vocab_size: 151936, t: 0.7, k: 20, p: 0.8}
@@ -89,3 +93,5 @@ extra:
   flat: {batch_size: 35, rows: flat, k: [200, 257, 1000, 20000, V-1, 0, 0], p: [0.9, 0.3, 0.01, 1, 0.99], n: 2}
   tied: {batch_size: 20, rows: constant, t: [1, 1, 0], k: [1, 50, 1000, 0], p: [0.9, 0.01, 1, 0.5, 1], n: 20}
   sparse: {batch_size: 20, vocab_size: 50257, rows: sparse, k: [1, 50, 200, 1000, 0], p: [0.9, 1], masked: true, allowed_share: [0.05, 1], n: 20}
+grids:
+  batch: {workload: b1-v128256-k50-p90, batch_size: [1, 4, 16, 64, 256]}

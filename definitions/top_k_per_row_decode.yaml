@@ -8,6 +8,9 @@ description: |
 
   The order of the columns, and the choice among equal values, are free. The chosen values are
   compared exactly. -inf is an ordinary value, -0 equals +0, and NaN is unspecified.
+values: |
+  `values` is the kind of scores; `normal` ones are standard normal. `lengths` cycle through the
+  requests, and a float is a share of the columns. Past a row's length lie NaN and +inf.
 axes:
   num_rows: null
   num_columns: null

@@ -6,6 +6,10 @@ description: |
 
   Rows and calls draw independently. Where tokens tie at the cut, either keep exactly k, choosing
   freely among the equal ones, or keep them all.
+values: |
+  `rows` is the kind of logits whose softmax is `probs`. An `llm` row is like a language model's: its
+  logits are 4.5 N - 1.4 ln(id + 100) + 15 in bfloat16, with N standard normal. A `flat` row's logits
+  are N. A list of k cycles through the rows. V is the vocabulary's size.
 axes:
   batch_size: null
   vocab_size: 128256
@@ -15,7 +19,6 @@ inputs:
 outputs:
   samples: int64[batch_size]
 
-# A list of k cycles through the rows. The kinds of `rows` are described in reference/rows.py.
 timed:
   b1-k50: {batch_size: 1, k: 50}
   b8-k50: {batch_size: 8, k: 50}
@@ -59,3 +62,5 @@ extra:
   padded-rows: {batch_size: 5, k: [50, 1000, 0], padding: 64}
   unaligned-rows: {batch_size: 5, k: [50, 1000, 0], padding: 3}
   nan-row: {batch_size: 6, k: [50, 1000, 0], nan_rows: [0, 1, 2]}
+grids:
+  batch: {workload: b8-k50, batch_size: [1, 4, 16, 64, 256]}

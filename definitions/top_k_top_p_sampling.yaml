@@ -7,6 +7,10 @@ description: |
 
   Rows and calls draw independently. At each cut, either order tied tokens freely, or keep them
   all. A cut within 2e-5 of p may fall on either side.
+values: |
+  `rows` is the kind of logits whose softmax is `probs`. An `llm` row is like a language model's: its
+  logits are 4.5 N - 1.4 ln(id + 100) + 15 in bfloat16, with N standard normal. A `flat` row's logits
+  are N. Lists of k and p cycle through the rows. V is the vocabulary's size.
 axes:
   batch_size: null
   vocab_size: 128256
@@ -17,7 +21,6 @@ inputs:
 outputs:
   samples: int64[batch_size]
 
-# Lists of k and p cycle through the rows. The kinds of `rows` are described in reference/rows.py.
 timed:
   b1-k50-p90: {batch_size: 1, k: 50, p: 0.9}
   b8-k50-p90: {batch_size: 8, k: 50, p: 0.9}

@@ -7,6 +7,10 @@ description: |
 
   Rows and calls draw independently. Where tokens tie at the cut, either order them freely, or keep
   them all. A cut within 2e-5 of p may fall on either side.
+values: |
+  `rows` is the kind of logits whose softmax is `probs`. An `llm` row is like a language model's: its
+  logits are 4.5 N - 1.4 ln(id + 100) + 15 in bfloat16, with N standard normal. A `flat` row's logits
+  are N. A list of p cycles through the rows.
 axes:
   batch_size: null
   vocab_size: 128256
@@ -16,7 +20,6 @@ inputs:
 outputs:
   samples: int64[batch_size]
 
-# A list of p cycles through the rows. The kinds of `rows` are described in reference/rows.py.
 timed:
   b1-p90: {batch_size: 1, p: 0.9}
   b8-p90: {batch_size: 8, p: 0.9}

@@ -46,3 +46,17 @@ def without_nan(probs: Tensor, k: Tensor) -> tuple[Tensor, Tensor]:
     """A row of NaN may give any token, which is what a tie of all tokens at k = 1 allows."""
     broken = probs[:, 0].isnan()
     return probs.masked_fill(broken[:, None], 1.0), k.masked_fill(broken, 1)
+
+
+def why_impossible(inputs: dict[str, Tensor], row: int, token: int) -> str | None:
+    probs = inputs["probs"][row]
+    if not (0 <= token < len(probs) and probs[token] > 0):
+        return None
+    better = probs > probs[token]
+    rank, k = int(better.sum()) + 1, len(probs)
+    if "top_k" in inputs:
+        k = int(effective_k(inputs["top_k"], len(probs))[row])
+    if rank > k or "top_p" not in inputs:
+        return f"has rank {rank}, with k = {k}"
+    before = float(probs[better].double().sum() / probs.topk(k).values.double().sum())
+    return f"has rank {rank}, after {before:.6g} of the mass, with p = {float(inputs['top_p'][row]):.6g}"

@@ -5,9 +5,9 @@ from torch import Tensor
 
 from arena.protocol import Law
 
-from .samplers import cost, effective_k, make_inputs, without_nan
+from .samplers import cost, effective_k, make_inputs, why_impossible, without_nan
 
-__all__ = ["cost", "expect", "make_inputs", "run"]
+__all__ = ["cost", "expect", "make_inputs", "run", "why_impossible"]
 
 
 def run(probs: Tensor, top_k: Tensor) -> Tensor:

@@ -6,9 +6,9 @@ from torch import Tensor
 from arena.protocol import Law
 
 from .rows import ascending
-from .samplers import cost, effective_k, make_inputs, without_nan
+from .samplers import cost, effective_k, make_inputs, why_impossible, without_nan
 
-__all__ = ["cost", "expect", "make_inputs", "run"]
+__all__ = ["cost", "expect", "make_inputs", "run", "why_impossible"]
 
 ROUNDING = 2e-5  # how far a float32 sum may move the cut, as a share of the mass
 CUTS = 17  # tried within that. Several tokens of a flat row may lie there, and the cut may follow any.

@@ -6,9 +6,9 @@ from torch import Tensor
 from arena.protocol import Law
 
 from . import top_k_top_p_sampling
-from .samplers import cost, make_inputs
+from .samplers import cost, make_inputs, why_impossible
 
-__all__ = ["cost", "expect", "make_inputs", "run"]
+__all__ = ["cost", "expect", "make_inputs", "run", "why_impossible"]
 
 
 def run(probs: Tensor, top_p: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 import torch
-from scipy.special import ndtri
+from scipy.special import ndtri, pdtrik
 from torch import Tensor
 
 from arena.checks import counts, independence
@@ -62,7 +62,9 @@ class Sample:
         untied = sum(int((~support.tied[entries] & (entries >= 0)).sum()) for support, _, entries in self.parts)
         shift = (ndtri(0.9) - ndtri(each_test)) / (2 * math.sqrt(count)) + self.cells_a_row * counts.SLACK
         bias = min(shift * count / untied, 1.0) if untied else 1.0  # tied draws carry no information
-        return Draws(count=count, detectable_bias=round(float(bias), 5), frequencies=self._frequencies(row))
+        frequencies, drawn = self._frequencies(row), count if row is None else self.draws[:, row].numel()
+        allowed = [_allowed(frequency, drawn, each_test, self.cells_a_row) for frequency in frequencies]
+        return Draws(count=count, detectable_bias=round(float(bias), 5), frequencies=frequencies, allowed=allowed)
 
     def _frequencies(self, row: int | None) -> list[Frequency]:
         edges = torch.tensor(_FIRST_RANKS, device=self.draws.device)
@@ -89,3 +91,15 @@ class Sample:
             if seen or due > 1e-6
         ]
         return found + [Frequency("impossible", impossible, 0)] * bool(impossible)
+
+
+def _allowed(frequency: Frequency, draws: int, chance: float, cells_a_row: float) -> tuple[float, float]:
+    """About the counts that pass for a range of ranks: chance, and what float32 may lose on each of its tokens."""
+    if frequency.label == "impossible":
+        return 0, 0
+    first, dash, last = frequency.label.partition("-")
+    tokens = (int(last) if last else cells_a_row) - int(first) + 1 if dash else 1
+    slack = max(tokens, 1) * counts.SLACK * draws
+    least, most = max(frequency.expected - slack, 0), frequency.expected + slack
+    low = pdtrik(chance, least) if least > -math.log(chance) else 0
+    return math.floor(low), math.ceil(pdtrik(1 - max(chance, 1e-15), max(most, 1e-9)))

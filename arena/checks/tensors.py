@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy
 import torch
 from torch import Tensor
 
+from arena.dtypes import bits, numbers
 from arena.errors import Fault
+from arena.pieces import WHOLE, Piece
 
 CHUNK = 1 << 22
 BIAS = 0.007  # three roundings to bfloat16 of a factor that a whole row shares stay below it, and 1% does not
@@ -22,7 +24,11 @@ _TOLERANCES = {
     torch.bfloat16: 2e-2,
     torch.float8_e4m3fn: 0.13,
     torch.float8_e5m2: 0.26,
+    torch.float8_e4m3fnuz: 0.13,
+    torch.float8_e5m2fnuz: 0.26,
 }
+# These are so coarse that only a neighbour passes: the step relative to a value, and the least step.
+_STEPS = {torch.float4_e2m1fn_x2: (0.5, 0.5), torch.float8_e8m0fnu: (1.0, 0.0)}
 _ROUNDING = 0.21  # the root mean square of a rounding's relative error, as a share of the dtype's epsilon
 
 
@@ -35,6 +41,8 @@ class Expected:
     atol: float | Tensor | None = None
     rtol: float | None = None
     bias: float | None = None
+    outliers: float = 0
+    cap: float | None = None
 
 
 class _Rows(NamedTuple):
@@ -47,33 +55,51 @@ class _Rows(NamedTuple):
     allowed: Tensor
 
 
-def compare(name: str, got: Tensor, expected: Expected) -> float | None:
+def compare(name: str, got: Tensor, whole: Expected, piece: Piece = WHOLE) -> float | None:
     """Returns the share of its tolerance that it used, if any. NaN matches nothing, an infinity only itself."""
+    dtype = got.dtype.to_real() if got.is_complex() else got.dtype
+    expected, got = _as_numbers(whole, piece), numbers(got)
     by_dtype = expected.atol is None and expected.rtol is None
     if by_dtype and not got.is_floating_point():
         wrong = (got != expected.values) & (True if expected.plain is None else got != expected.plain)
-        if wrong.any():
-            raise _mismatch(name, got, expected, int(wrong.flatten().byte().argmax()), int(wrong.sum()), 0)
+        if (count := int(wrong.sum())) > expected.outliers * got.numel():
+            raise _mismatch(name, got, expected, int(wrong.flatten().byte().argmax()), count, 0, whole, piece)
         return None
     bias = BIAS if by_dtype and expected.bias is None else expected.bias
-    used, count, first, sums = 0.0, 0, (0, 0.0), []
-    for rows in _in_chunks(got, expected) if got.numel() else ():
+    used, count, gross, first, sums = 0.0, 0, False, None, []
+    for rows in _in_chunks(got, expected, dtype) if got.numel() else ():
         error = (rows.got - rows.wanted).masked_fill_(rows.got == rows.wanted, 0)
         shares = (error.abs() / rows.allowed).masked_fill_(error == 0, 0).nan_to_num_(math.inf)
         used = max(used, worst := float(shares.max()))
-        if worst > 1 and not count:
-            index = int((shares > 1).flatten().byte().argmax())
-            first = rows.start + index, float(rows.allowed.expand_as(shares).flatten()[index])
-        count += int((shares > 1).sum()) if worst > 1 else 0
+        if worst > 1:
+            count += int((shares > 1).sum())
+            never_excused = (shares > 1) & ~(error.abs() <= (1e300 if expected.cap is None else expected.cap))
+            shown = never_excused if expected.outliers and never_excused.any() else shares > 1
+            if first is None or (shown is never_excused and not gross):
+                index = int(shown.flatten().byte().argmax())
+                first = rows.start + index, float(rows.allowed.expand_as(shares).flatten()[index])
+            gross |= bool(never_excused.any())
         sums += [_sums(error, rows)] if bias is not None else []
-    if count:
-        raise _mismatch(name, got, expected, first[0], count, first[1])
+    if first and (gross or count > expected.outliers * got.numel()):
+        raise _mismatch(name, got, expected, first[0], count, first[1], whole, piece)
+    used = count / (expected.outliers * got.numel()) if count else used
     if sums and bias is not None:
-        used = max(used, _whole_error(name, got.dtype, bias, *torch.stack(sums).sum(0).tolist()))
+        used = max(used, _whole_error(name, dtype, bias, *torch.stack(sums).sum(0).tolist()))
     return None if expected.rtol == 0 and isinstance(expected.atol, int) and not expected.atol else used
 
 
-def _in_chunks(got: Tensor, expected: Expected) -> Iterator[_Rows]:
+def _as_numbers(expected: Expected, piece: Piece) -> Expected:
+    def cut(tensor: Tensor) -> Tensor:
+        return numbers(piece.cut(bits(tensor)).view(tensor.dtype))
+
+    values, atol = cut(expected.values), expected.atol
+    if isinstance(atol, Tensor) and atol.ndim:
+        atol = piece.cut(atol.expand(expected.values.shape))
+        atol = atol if atol.shape == values.shape else atol.repeat_interleave(2, -1)
+    return replace(expected, values=values, plain=None if expected.plain is None else cut(expected.plain), atol=atol)
+
+
+def _in_chunks(got: Tensor, expected: Expected, dtype: torch.dtype) -> Iterator[_Rows]:
     width = got.shape[-1] if got.ndim else 1
     plain = expected.values if expected.plain is None else expected.plain
     atol = torch.as_tensor(0 if expected.atol is None else expected.atol, device=got.device).expand(got.shape)
@@ -83,11 +109,17 @@ def _in_chunks(got: Tensor, expected: Expected) -> Iterator[_Rows]:
         actual, wanted, own, allowed = (table[start : start + step].double() for table in tables)
         own_error = (own - wanted).nan_to_num_(0, posinf=0, neginf=0)
         size = wanted.abs().nan_to_num_(0, posinf=0)
-        if expected.atol is None and expected.rtol is None:
-            allowed = _TOLERANCES[got.dtype] * (size + _row_scale(size))
-            allowed += torch.maximum(own_error.abs(), 4 * _row_scale(own_error))
-        else:
+        if expected.atol is not None or expected.rtol is not None:
             allowed = allowed + (expected.rtol or 0) * size
+            # The bound holds around the reference's own answer too.
+            allowed = allowed + own_error.abs() * ((actual - own).abs() <= allowed)
+        elif dtype in _STEPS:
+            allowed = (_STEPS[dtype][0] * size).clamp_(min=_STEPS[dtype][1])
+        else:
+            allowed = _TOLERANCES[dtype] * (size + _row_scale(size))
+            allowed += torch.maximum(own_error.abs(), 4 * _row_scale(own_error))
+        if expected.cap is not None:
+            allowed = allowed.clamp(max=expected.cap)
         if expected.plain is not None:
             allowed = torch.maximum(allowed, own_error.abs())
             wanted = wanted.where((actual != own) | own.isfinite(), own)  # the reference itself overflows there
@@ -114,7 +146,8 @@ def _whole_error(name: str, dtype: torch.dtype, bias: float, *sums: float) -> fl
     if not (mass and fourth_powers):
         return 0.0
     own = math.sqrt(own_squares / mass)
-    roundings = 2 * _ROUNDING * torch.finfo(dtype).eps if dtype.is_floating_point else 0  # four of them
+    epsilon = _STEPS[dtype][0] if dtype in _STEPS else torch.finfo(dtype).eps if dtype.is_floating_point else 0
+    roundings = 2 * _ROUNDING * epsilon  # four of them
     # Independent errors average out only over many values, and one that a row shares only over many rows.
     chance = math.hypot(5 * max(roundings, own) * math.sqrt(fourth_powers) / mass, 3 * own / math.sqrt(rows))
     measures = {
@@ -131,11 +164,17 @@ def _whole_error(name: str, dtype: torch.dtype, bias: float, *sums: float) -> fl
     return used
 
 
-def _mismatch(name: str, got: Tensor, expected: Expected, first: int, count: int, allowed: float) -> Fault:
-    index = str([int(i) for i in numpy.unravel_index(first, got.shape)])
+def _mismatch(
+    name: str, got: Tensor, expected: Expected, first: int, count: int, allowed: float, whole: Expected, piece: Piece
+) -> Fault:
+    shape = whole.values.shape
+    parts = got.numel() // math.prod(piece.shape(shape))  # of each element
+    index = str([int(i) for i in numpy.unravel_index(piece.place(first // parts, shape), shape)])
     value, wanted = (_text(tensor.flatten()[first].item()) for tensor in (got, expected.values))
     margin = f" ± {allowed:.2g}" if allowed else ""
     reason = f"{name}{index} is {value}, expected {wanted}{margin}; {count} of {got.numel()} values differ"
+    reason += f", where {expected.outliers:.2%} may" * bool(expected.outliers)
+    reason += f" (in one of {piece.of} pieces)" * (piece.of > 1)
     place = {"output": name, "index": index, "got": value, "expected": wanted}
     return Fault("incorrect", "mismatch", reason, {**place, "count": count, "tolerance": allowed})
 

@@ -1,11 +1,13 @@
 """The `arena` command: arguments, exit codes and the choice between text and JSON."""
 
 import io
+import json
 import logging
 import sys
 import traceback
 from collections.abc import Sequence
 from contextlib import redirect_stdout
+from importlib import import_module
 
 import msgspec
 
@@ -26,7 +28,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parser().parse_args(argv)
         # Each command prints for people and returns its data. With --json, only the data reaches stdout.
         with redirect_stdout(sys.stderr if arguments.json else sys.stdout):
-            code, data = arguments.handler(arguments)
+            module, function = arguments.handler.split(".")  # imported only now, so that the rest costs no time
+            code, data = getattr(import_module(f"arena.cli.{module}"), function)(arguments)
         if arguments.json:
             _print_json(data)
         return code
@@ -46,5 +49,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _print_json(data: object) -> None:
-    sys.stdout.buffer.write(msgspec.json.encode(data) + b"\n")
+    try:
+        encoded = msgspec.json.encode(data)
+    except UnicodeError:  # a path that is not UTF-8
+        encoded = json.dumps(msgspec.to_builtins(data)).encode()
+    sys.stdout.buffer.write(encoded + b"\n")
     sys.stdout.flush()

@@ -4,10 +4,9 @@ import argparse
 import math
 from typing import Any, NoReturn
 
-from arena.cli import authoring, exchanging, inspecting, judging
 from arena.errors import UsageError
 from arena.judge.job import COMPILE_TIMEOUT, TIMEOUT
-from arena.tools.starter import NEEDS
+from arena.serve import client
 
 
 class _Parser(argparse.ArgumentParser):
@@ -33,22 +32,35 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "path": {"metavar": "PATH", "help": "a Trace set, a SOL-ExecBench folder or solution, or a KernelBench file"},
     "old": {"metavar": "OLD", "help": "a solution, or a results folder"},
     "new": {"metavar": "NEW", "help": "another of the same kind"},
+    "action": {"choices": ["add", "list", "revoke"]},
+    "owner": {"metavar": "NAME", "nargs": "?", "help": "whose token it is"},
+    "entry": {"metavar": "OWNER/NAME", "help": "as its results name it"},
+    "--host": {"default": "127.0.0.1", "help": "default: %(default)s"},
+    "--port": {"type": int, "default": 8000, "help": "default: %(default)s"},
+    "--limit": {**_MANY, "metavar": "NAME=VALUE", "help": "change one of the server's limits; repeatable"},
+    "--no-sandbox": {**_SWITCH, "help": "run submitted code with your own rights"},
     "--problem": {"metavar": "P", "help": "a problem's name"},
-    "--language": {"type": str.lower, "choices": list(NEEDS), "help": "of the starter's kernel; default: torch"},
+    "--language": {
+        "type": str.lower,
+        "choices": ["torch", "triton", "cuda"],
+        "help": "of the starter's kernel; default: torch",
+    },
     "--from": {"dest": "source", "metavar": "SOLUTION", "help": "copy this solution, by name or path"},
     "--all": {**_SWITCH, "help": "every problem, instead of --problem"},
-    "--solution": {**_MANY, "metavar": "NAME_OR_PATH", "help": "repeatable; default: all of the problem's"},
+    "--solution": {**_MANY, "metavar": "NAME_OR_PATH", "help": "a name, folder or file; repeatable; default: all"},
     "--workload": {
         **_MANY,
         "metavar": "NAME",
-        "help": "repeatable; drawn/7 is one draw; default: all but extras",
+        "help": "repeatable; a name or a glob; drawn/7 is one draw; default: all but extras",
     },
     "--extra": {**_SWITCH, "help": "add the extra workloads"},
     "--device": {"help": "cpu, cuda or cuda:N; run and check take several, with commas; default: a card if any"},
     "--seed": {"type": int, "help": "default: a fresh one, which is printed"},
     "--timeout": {**_SECONDS, "default": TIMEOUT, "help": "for loading, and for each workload (%(default)g)"},
     "--compile-timeout": {**_SECONDS, "default": COMPILE_TIMEOUT, "help": "for each first call (%(default)g)"},
-    "--set": {**_MANY, "metavar": "AXIS=VALUE", "help": "override an axis in every workload"},
+    "--set": {**_MANY, "metavar": "KEY=VALUE", "help": "override it in every workload; KEY=1,2,4 sweeps"},
+    "--grid": {"metavar": "NAME", "help": "a sweep that the definition names"},
+    "--sandbox": {**_SWITCH, "help": "confine each solution with bubblewrap"},
     "--effort": {"type": float, "default": 1, "metavar": "N", "help": "N times the draws and the drawn workloads"},
     "--strict": {**_SWITCH, "help": "count a skip as a failure"},
     "--quick": {**_SWITCH, "help": "few calls, smallest workload first, stop at a failure; never stored or ranked"},
@@ -58,7 +70,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--fail-slower": {"type": _percentage, "default": 0.03, "metavar": "PERCENT", "help": "default: 3%%"},
     "--input-set": {"type": int, "metavar": "N", "help": "as a failure's place names it; default: 0"},
     "--under": {"metavar": "TOOL", "help": "pdb, or a command such as ncu or 'compute-sanitizer --tool racecheck'"},
-    "--baseline": {**_MANY, "metavar": "NAME", "help": "for speed-ups; repeatable; default: each board's runner-up"},
+    "--baseline": {**_MANY, "metavar": "NAME", "help": "for speed-ups; repeatable; default: the best outside entry"},
     "--markdown": {**_SWITCH, "help": "a page that works as an agent's whole prompt"},
     "--results": {"metavar": "DIR", "help": "default: results/ in the workspace"},
     "--out": {"metavar": "DIR", "help": "the folder to write; for a report, by default the results folder"},
@@ -67,29 +79,38 @@ _FLAGS: dict[str, dict[str, Any]] = {
 }
 
 _JOB = "--workload --extra --device --seed --timeout --compile-timeout --set --effort"
-_VERDICT = f"--problem --all --solution {_JOB} --strict --quick --ray --junit --results"
+_VERDICT = f"--problem --all --solution {_JOB} --grid --sandbox --strict --quick --ray --junit --results"
 
 # A flag that ends in ! is required.
 _COMMANDS = [
-    ("run", judging.run, f"{_VERDICT} --resume", "check, time and store, then print the leaderboard"),
-    ("check", judging.run, _VERDICT, "only check; time and store nothing"),
-    ("leaderboard", inspecting.leaderboard, "--problem! --results", "print the stored results; needs no GPU"),
-    ("stale", inspecting.stale, "--problem --results", "name the stored results that are out of date; exit 1 if any"),
-    ("report", inspecting.report, "--results --out --baseline", "write the results as HTML, Markdown and CSV"),
-    ("list", inspecting.problems, "--problem", "list the problems, with their workloads and solutions"),
-    ("show", inspecting.show, "--problem! --markdown --results", "print a problem's statement"),
-    ("new", authoring.new, "name --problem --language --from", "start a solution"),
-    ("validate", authoring.validate, f"--problem {_JOB} --quick", "check that a reference passes and zeros fail"),
-    ("compare", judging.compare, f"old new --problem --all {_JOB} --fail-slower --junit", "gate a change"),
+    ("run", "judging.run", f"{_VERDICT} --resume", "check, time and store, then print the leaderboard"),
+    ("check", "judging.run", _VERDICT, "only check; time and store nothing"),
+    ("leaderboard", "inspecting.leaderboard", "--problem! --results", "print the stored results; needs no GPU"),
+    ("stale", "inspecting.stale", "--problem --results", "name the stored results that are out of date; exit 1 if any"),
+    ("report", "inspecting.report", "--results --out --baseline", "write the results as HTML, Markdown and CSV"),
+    ("list", "inspecting.problems", "--problem", "list the problems, with their workloads and solutions"),
+    ("show", "inspecting.show", "--problem! --markdown --results", "print a problem's statement"),
+    ("new", "authoring.new", "name --problem --language --from", "start a solution"),
+    ("validate", "authoring.validate", f"--problem {_JOB} --quick", "check a problem's own checks"),
+    ("compare", "judging.compare", f"old new --problem --all {_JOB} --sandbox --fail-slower --junit", "gate a change"),
     (
         "profile",
-        authoring.profile,
+        "authoring.profile",
         "--problem! --solution! --workload! --device --seed --set --input-set --under --results",
         "show one call's launches, or hand it to a profiler or debugger",
     ),
-    ("import", exchanging.bring_in, "path", "read another benchmark's problems into the workspace"),
-    ("export", exchanging.send_out, "--problem! --out! --results", "write a problem as a FlashInfer Trace set"),
-    ("doctor", inspecting.doctor, "--device", "show the versions, the card, and what will be skipped"),
+    ("import", "exchanging.bring_in", "path", "read another benchmark's problems into the workspace"),
+    ("export", "exchanging.send_out", "--problem! --out! --results", "write a problem as a FlashInfer Trace set"),
+    (
+        "serve",
+        "serving.serve",
+        "--host --port --device --ray --seed --timeout --compile-timeout --limit --no-sandbox --results",
+        "take submissions over HTTP, judge them in a sandbox, and serve the report",
+    ),
+    ("token", "serving.token", "action owner", "add, list or revoke the server's tokens"),
+    ("remove", "serving.remove", "entry --problem! --results", "remove a submitted entry and its results"),
+    ("submit", "serving.submit", "", "send a solution to a server, and wait for its verdict"),
+    ("doctor", "inspecting.doctor", "--device", "show the versions, the card, and what will be skipped"),
 ]
 
 
@@ -99,6 +120,10 @@ def parser() -> argparse.ArgumentParser:
     for name, handler, flags, summary in _COMMANDS:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.set_defaults(handler=handler)
+        if name == "import":
+            command.add_argument("--timeout", **_SECONDS, default=60, help="for each problem's code (%(default)g)")
+        if name == "submit":
+            client.add_arguments(command)
         for flag in [*flags.split(), "--workspace", "--json"]:
             required: dict[str, Any] = {"required": True} if flag.endswith("!") else {}
             command.add_argument(flag.rstrip("!"), **_FLAGS[flag.rstrip("!")] | required)

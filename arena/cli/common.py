@@ -3,7 +3,7 @@
 from argparse import Namespace
 from typing import Any
 
-from arena.errors import UsageError
+from arena.describe.settings import parse
 from arena.judge.job import Options
 
 Outcome = tuple[int, dict[str, Any]]  # the exit code, and what --json prints
@@ -18,17 +18,9 @@ def options(arguments: Namespace) -> Options:
         compile_timeout=arguments.compile_timeout,
         effort=arguments.effort,
         settings=settings(arguments.set),
+        sandbox=getattr(arguments, "sandbox", False),
     )
 
 
-def settings(pairs: list[str]) -> dict[str, int]:
-    found: dict[str, int] = {}
-    for pair in pairs:
-        axis, _, value = pair.partition("=")
-        try:
-            number = int(value)
-        except ValueError:
-            raise UsageError(f"--set {pair}: expected AXIS=VALUE with a whole number") from None
-        if found.setdefault(axis.strip(), number) != number:
-            raise UsageError(f"--set {axis}: given twice, with different values")
-    return found
+def settings(pairs: list[str]) -> dict[str, Any]:
+    return {key: values if values[1:] else values[0] for key, values in parse(pairs).items()}

@@ -7,19 +7,23 @@ from msgspec.structs import asdict
 
 from arena.cli.common import Outcome
 from arena.describe.workspace import Workspace
+from arena.judge.job import require_valid
 from arena.present import terminal
-from arena.present.text import one_line
+from arena.present.text import one_line, some
 
 
 def bring_in(arguments: Namespace) -> Outcome:
     from arena.exchange.importing import import_path
 
-    done = import_path(Path(arguments.path), Workspace(arguments.workspace))
+    require_valid(0, arguments.timeout, arguments.timeout)
+    done = import_path(Path(arguments.path), Workspace(arguments.workspace), arguments.timeout)
     for kind, names in ("problem", done.problems), ("solution", done.solutions):
         for name in names:
             terminal.say(f"imported {kind} {name}")
     for item in done.left_out:
         terminal.say(one_line(f"left out {item.source}: {item.reason}"))
+    for note, names in done.notes.items():
+        terminal.say(f"note on {some(names)}: {note}")
     return int(not (done.problems or done.solutions)), asdict(done)
 
 

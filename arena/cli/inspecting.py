@@ -2,20 +2,28 @@
 
 import sys
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import asdict
 
-from arena import api, ranking, store
+from arena import ranking, store
 from arena.cli.common import Outcome
 from arena.describe.problem import SECTIONS
 from arena.describe.workspace import Workspace
 from arena.present import markdown, statement, terminal, text
+from arena.ranking import Board
+
+
+def _boards(arguments: Namespace, problem: str) -> list[Board]:
+    from arena import api  # `list` must not wait for it
+
+    return api.leaderboard(problem, workspace=arguments.workspace, results=arguments.results)
 
 
 def leaderboard(arguments: Namespace) -> Outcome:
-    boards = api.leaderboard(arguments.problem, workspace=arguments.workspace, results=arguments.results)
+    boards = _boards(arguments, arguments.problem)
     if not boards:
         terminal.say(f"No results are stored yet. `arena run --problem {arguments.problem}` makes some.")
     for board in [] if arguments.json else boards:
@@ -33,11 +41,11 @@ def leaderboard(arguments: Namespace) -> Outcome:
 
 def stale(arguments: Namespace) -> Outcome:
     found = []
-    for name in [arguments.problem] if arguments.problem else sorted(Workspace(arguments.workspace).definitions):
-        for board in api.leaderboard(name, workspace=arguments.workspace, results=arguments.results):
+    for boards in Workspace(arguments.workspace).each(arguments.problem, partial(_boards, arguments)):
+        for board in boards:
             for entry in (entry for entry in board.entries if entry.stale):
                 terminal.say(text.one_line(f"{text.title(board)}: {entry.solution}: {text.staleness(entry)}"))
-                where = {"problem": name, "hardware": board.hardware, "settings": board.settings}
+                where = {"problem": board.problem, "hardware": board.hardware, "settings": board.settings}
                 found.append(where | {"solution": entry.solution, "workloads": entry.stale, "changes": entry.changes})
     terminal.say("`arena run --problem P --resume` makes them again." if found else "No stored result is stale.")
     return int(bool(found)), {"stale": found}
@@ -58,12 +66,13 @@ def report(arguments: Namespace) -> Outcome:
 def problems(arguments: Namespace) -> Outcome:
     space = Workspace(arguments.workspace)
     listed: list[dict[str, Any]] = []
-    for problem in map(space.problem, [arguments.problem] if arguments.problem else sorted(space.definitions)):
+    for problem in space.each(arguments.problem, space.problem):
         groups: dict[str, list[str]] = {
             section: [name for name, w in problem.workloads.items() if w.section == section] for section in SECTIONS
         }
         solutions = [solution.name for solution in space.solutions_for(problem.name)]
         listed.append({"name": problem.name, "summary": problem.summary, **groups, "solutions": solutions})
+        listed[-1]["grids"] = list(problem.grids)
     if not arguments.json:
         terminal.problems(listed)
     return 0, {"problems": listed}

@@ -4,7 +4,7 @@ import ast
 import re
 from pathlib import Path
 
-from arena.describe.solution import files_in
+from arena.describe.solution import named_files
 from arena.describe.staleness import LIBRARY, house_form
 
 _RELATIVE_IMPORT = re.compile(r"^from (\.\.?)(\w+) import ", re.MULTILINE)
@@ -13,7 +13,7 @@ _CUDA_FILE = re.compile(r'(?:with_name\(|#include )"(\w+\.cuh?)"')
 
 def files_of(folder: Path) -> dict[str, bytes]:
     """Everything but solution.yaml, by relative path."""
-    own = {str(file.relative_to(folder)): file.read_bytes() for file in files_in(folder)}
+    own = {name: file.read_bytes() for name, file in named_files(folder).items()}
     if house := house_form(folder):
         return own | {name: text.encode() for name, text in _flattened(*house).items()}
     return own

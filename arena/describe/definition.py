@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from arena.describe import ranges, sizes, spec, yamlfile
+from arena.describe import ranges, settings, sizes, spec, yamlfile
 from arena.describe.problem import (
     MAX_CALLS,
     MAX_INPUT_BYTES,
@@ -19,6 +19,7 @@ from arena.describe.problem import (
     MAX_WORKLOADS,
     OPTIONS,
     SECTIONS,
+    Grid,
     Problem,
     Ranges,
     Tolerance,
@@ -26,7 +27,7 @@ from arena.describe.problem import (
 )
 from arena.describe.spec import Spec
 from arena.errors import UsageError, unknown
-from arena.result import Kind
+from arena.result import Kind, Settings
 
 
 class Definition(Struct, kw_only=True):
@@ -34,6 +35,7 @@ class Definition(Struct, kw_only=True):
 
     summary: str = ""
     description: str = ""
+    values: str = ""
     axes: dict[str, Any] = {}
     sharded: str | None = None
     independent: str | None = None
@@ -44,20 +46,21 @@ class Definition(Struct, kw_only=True):
     check: dict[str, Any] = {}
     drawn: dict[str, Any] = {}
     extra: dict[str, Any] = {}
+    grids: dict[str, dict[str, Any]] = {}
 
 
-def load(file: Path, settings: Mapping[str, int]) -> Problem:
-    """`settings` override axes in every workload."""
+def load(file: Path, overrides: Mapping[str, Any]) -> Problem:
+    """`overrides` replace the values of every workload."""
     written = yamlfile.read(file, Definition)
+    plain = _problem(file, written, {})
+    return _problem(file, written, settings.checked(plain, overrides)) if overrides else plain
+
+
+def _problem(file: Path, written: Definition, overrides: Settings) -> Problem:
     axes: dict[str, int | None] = {}
     for name, default in written.axes.items():
         with _blaming(file, f"axes.{name}"):
             axes[name] = None if default is None else _size(yamlfile.literal(default))
-    for name, value in settings.items():
-        if name not in axes:
-            raise UsageError(f"--set: {unknown('axis', name, axes)}")
-        if type(value) is not int or not 0 < value <= MAX_INPUT_BYTES:
-            raise UsageError(f"--set {name}: expected a whole number from 1 to 2^40, not {value!r}")
     inputs, outputs = _signature(file, written, axes)
     for key, axis in ("sharded", written.sharded), ("independent", written.independent):
         if axis is not None and axis not in axes:
@@ -71,13 +74,13 @@ def load(file: Path, settings: Mapping[str, int]) -> Problem:
         inputs=inputs,
         outputs=outputs,
         workloads={},
-        settings=dict(settings),
+        settings=overrides,
         sharded=written.sharded,
         independent=written.independent,
         tolerances={},
+        values=written.values,
+        grids={},
     )
-    with _blaming(file, "tolerance"):
-        problem.tolerances.update(_tolerances(written.tolerance, [*outputs, *problem.inputs_with("inplace")]))
     count = sum(len(getattr(written, section)) for section in SECTIONS)
     if count > MAX_WORKLOADS:
         raise UsageError(f"{file}: {count} workloads, past the limit of {MAX_WORKLOADS}")
@@ -92,7 +95,20 @@ def load(file: Path, settings: Mapping[str, int]) -> Problem:
                     raise ValueError("expected a mapping such as {batch_size: 8}")
                 read = _family if section == "drawn" else _workload
                 problem.workloads[name] = read(problem, section, name, entry or {})
+    with _blaming(file, "tolerance"):
+        problem.tolerances.update(_tolerances(written.tolerance, problem))
+    for name, entry in written.grids.items():
+        with _blaming(file, f"grids.{name}"):
+            problem.grids[name] = _grid(entry)
     return problem
+
+
+def _grid(entry: dict[str, Any]) -> Grid:
+    listed = {key: value if isinstance(value, list) else [value] for key, value in entry.items()}
+    workloads = listed.pop("workload", [])
+    if not listed:
+        raise ValueError("expected a mapping such as {workload: b8, batch_size: [1, 2, 4]}")
+    return msgspec.convert({"workloads": workloads, "settings": yamlfile.literal(listed)}, Grid)
 
 
 @contextmanager
@@ -117,7 +133,7 @@ def _signature(file: Path, written: Definition, axes: Mapping[str, Any]) -> tupl
             with _blaming(file, f"{section}.{name}"):
                 if not name.isidentifier() or name in inputs:
                     raise ValueError("needs a Python name of its own")
-                specs[name] = spec.parse(str(text))
+                specs[name] = spec.parse(str(text), inputs)
     size_names = [*axes, *(name for name, parsed in inputs.items() if parsed.dtypes == ("int",))]
     for section, specs in sections.items():
         for name, parsed in specs.items():
@@ -129,23 +145,28 @@ def _signature(file: Path, written: Definition, axes: Mapping[str, Any]) -> tupl
                     raise ValueError(unknown("input", parsed.flag, inputs))
                 if specs is inputs and parsed.flag:
                     raise ValueError("`if` is for outputs; an input can be `optional`")
-                if specs is outputs and (parsed.shape is None or parsed.roles or len(parsed.dtypes) > 1):
+                if specs is outputs and (parsed.shape is None or parsed.roles):
                     raise ValueError("an output is a tensor of one dtype, with no role")
+                if specs is outputs and len(parsed.dtypes) > 1 and not parsed.follows:
+                    raise ValueError("an output is a tensor of one dtype; `x.dtype[rows]` follows the input x")
     if not outputs and not any("inplace" in parsed.roles for parsed in inputs.values()):
         raise UsageError(f"{file}: needs an output, or an input marked `inplace`")
     return inputs, outputs
 
 
-def _tolerances(written: dict[str, Any], outputs: list[str]) -> dict[str, Tolerance]:
-    """One for all outputs, or one for each that is named."""
+def _tolerances(written: dict[str, Any], problem: Problem) -> dict[str, Tolerance]:
+    """One for all outputs, or one for each output or workload that is named."""
+    outputs = [*problem.outputs, *problem.inputs_with("inplace")]
     if written and not any(isinstance(entry, dict) for entry in written.values()):
         written = dict.fromkeys(outputs, written)
-    for name in written.keys() - set(outputs):
-        raise ValueError(unknown("output", name, outputs))
+    for name in written.keys() - {*outputs, *problem.workloads}:
+        raise ValueError(unknown("output", name, [*outputs, *problem.workloads]))
     found = msgspec.convert(yamlfile.literal(written), dict[str, Tolerance])
     for name, tolerance in found.items():
         if not all(0 <= bound < math.inf for bound in msgspec.structs.astuple(tolerance) if bound is not None):
             raise ValueError(f"the bounds of {name} must be finite, and not negative")
+        if tolerance.outliers >= 1:
+            raise ValueError(f"the outliers of {name} are a share, below 1")
     return found
 
 
@@ -207,7 +228,7 @@ def _checked_range(problem: Problem, key: str, written: Any, entry: dict[str, An
 
 def _workload(problem: Problem, section: str, name: str, entry: dict[str, Any]) -> Workload:
     kind: Kind = "timed" if section == "timed" else "extra" if section == "extra" else "check"
-    values = {axis: default for axis, default in problem.axes.items() if default is not None}
+    values: dict[str, Any] = {axis: default for axis, default in problem.axes.items() if default is not None}
     for key, text in entry.items():
         with _blaming(problem.file, f"{section}.{name}.{key}"):
             values[key] = _value(problem, key, text)

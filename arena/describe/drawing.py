@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from arena.describe import ranges, sizes
-from arena.describe.problem import CPU_INPUT_BYTES, MAX_OUTPUT_BYTES, Problem, Ranges, Workload
+from arena.describe.problem import CPU_INPUT_BYTES, MAX_WHOLE_OUTPUT_BYTES, Problem, Ranges, Workload
 from arena.errors import UsageError
 
 VARIANTS = 4  # of the varying values; input sets take them in turn
@@ -41,7 +41,8 @@ def draws(problem: Problem, family: Workload, seed: int, hardware: str) -> Itera
 
     def fits(dealt: dict[str, Any]) -> bool:
         values = settled(dealt)
-        return _weight(problem, written, values) <= limit and problem.output_bytes(values) <= MAX_OUTPUT_BYTES
+        small_outputs = problem.output_bytes(values) <= MAX_WHOLE_OUTPUT_BYTES
+        return small_outputs and _weight(problem, written, values) <= limit
 
     def within_limit(dealt: dict[str, Any]) -> dict[str, Any]:
         """Smaller in one size at a time, so that the others can stay large."""

@@ -1,6 +1,7 @@
 """A problem and its workloads."""
 
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,12 @@ from msgspec.structs import replace
 
 from arena.describe.spec import Spec
 from arena.errors import UsageError, unknown
-from arena.result import Kind
+from arena.result import Kind, Setting, Settings
 
 MAX_WORKLOADS = 1000
 MAX_INPUT_BYTES = 1 << 40
-MAX_OUTPUT_BYTES = 1 << 31
+MAX_OUTPUT_BYTES = 1 << 40
+MAX_WHOLE_OUTPUT_BYTES = 1 << 31  # of those that cannot be checked in pieces
 MAX_CALLS = 1 << 16
 MAX_RANKS = 8
 MAX_DRAWS = 10_000
@@ -24,10 +26,19 @@ SECTIONS = ("timed", "check", "drawn", "extra")
 OPTIONS = ("calls", "chained", "ranks", "tensors")  # keys of a workload that the arena itself reads
 
 
-class Tolerance(Struct, frozen=True, forbid_unknown_fields=True):
+class Tolerance(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     atol: float | None = None
     rtol: float | None = None
     bias: float | None = None
+    outliers: float = 0  # the share of values that may miss the bound
+    cap: float | None = None  # the largest error that any value may have
+
+
+class Grid(Struct, frozen=True):
+    """A sweep that the definition names."""
+
+    workloads: list[str]
+    settings: dict[str, list[Setting]]
 
 
 class Ranges(Struct, frozen=True):
@@ -62,6 +73,11 @@ class Workload(Struct, frozen=True):
     def is_timed(self) -> bool:
         return self.kind == "timed" or self.recorded
 
+    @property
+    def written(self) -> dict[str, Any]:
+        """With a family's ranges."""
+        return self.values | (self.ranges.values | self.ranges.derived | self.ranges.varying if self.ranges else {})
+
     def values_of(self, input_set: int) -> dict[str, Any]:
         return self.values | (self.variants[input_set % len(self.variants)] if self.variants else {})
 
@@ -75,10 +91,12 @@ class Problem(Struct, frozen=True):
     inputs: dict[str, Spec]
     outputs: dict[str, Spec]
     workloads: dict[str, Workload]
-    settings: dict[str, int]
+    settings: Settings
     sharded: str | None
     independent: str | None  # the axis along which no row's result depends on another's
-    tolerances: dict[str, Tolerance]
+    tolerances: dict[str, Tolerance]  # by output, or by workload
+    values: str = ""  # what the inputs hold, in words
+    grids: dict[str, Grid] = {}
 
     @property
     def reference(self) -> Path:
@@ -92,6 +110,11 @@ class Problem(Struct, frozen=True):
 
     def inputs_with(self, role: str) -> list[str]:
         return [name for name, spec in self.inputs.items() if role in spec.roles]
+
+    def tolerance(self, workload: Workload, output: str) -> Tolerance | None:
+        name = workload.name if workload.number is None else workload.name.rpartition("/")[0]
+        own = None if name in self.outputs or name in self.inputs_with("inplace") else self.tolerances.get(name)
+        return own or self.tolerances.get(output)
 
     def is_size(self, key: str) -> bool:
         return key in self.axes or any(key in spec.names for spec in (self.inputs | self.outputs).values())
@@ -111,7 +134,8 @@ class Problem(Struct, frozen=True):
         return hardware != "cpu" or self.input_bytes(workload) <= CPU_INPUT_BYTES
 
     def select(self, names: list[str], extra: bool) -> list[Workload]:
-        """`FAMILY/7` names one draw of a family."""
+        """A name may be a glob. `FAMILY/7` names one draw of a family."""
+        names = [match for name in names for match in self._matching(name)]
         draws = [self._one_draw(name) for name in dict.fromkeys(names) if name not in self.workloads]
         listed = [
             workload
@@ -119,6 +143,10 @@ class Problem(Struct, frozen=True):
             if workload.name in names or (extra if workload.kind == "extra" else not names)
         ]
         return listed + draws
+
+    def _matching(self, name: str) -> list[str]:
+        globbed = [] if name in self.workloads else [own for own in self.workloads if fnmatchcase(own, name)]
+        return globbed or [name]
 
     def _one_draw(self, name: str) -> Workload:
         family, _, number = name.rpartition("/")

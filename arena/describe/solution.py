@@ -1,8 +1,10 @@
-"""A solution folder and what its solution.yaml says."""
+"""A solution's folder, or its single file, and what its solution.yaml says."""
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path, PurePath
 
@@ -26,20 +28,41 @@ class Manifest(Struct, frozen=True):
 
 class Solution(Struct, frozen=True):
     name: str
-    folder: str
+    folder: str  # or its one file
     path: str | None  # how results find it again; None for a solution of the workspace
     problem: str | None
     author: str = ""
     description: str = ""
     devices: tuple[str, ...] = DEVICES
     requires: tuple[str, ...] = ()
+    fault: str = ""  # why its solution.yaml cannot be read
 
     @property
     def source(self) -> str:
         return self.path or self.name
 
 
+def entry_file(folder: str | Path) -> Path:
+    return Path(folder) if os.path.isfile(folder) else Path(folder, "run.py")
+
+
+def require_text(path: Path) -> None:
+    """Results and messages are UTF-8."""
+    if any("\ud800" <= character <= "\udfff" for character in str(path)):
+        raise UsageError(f"{os.fsencode(path).decode(errors='backslashreplace')}: its name is not UTF-8; rename it")
+
+
+def broken(folder: Path, error: UsageError) -> Solution:
+    """With its problem, if a line still names one, so that it can fail there."""
+    named = None
+    with suppress(OSError, UsageError), (folder / "solution.yaml").open(encoding="utf-8-sig", errors="replace") as file:
+        require_text(folder)
+        named = re.search(r"(?m)^problem: *[\"']?([\w.-]+)", file.read(yamlfile.MAX_BYTES))
+    return Solution(folder.name, str(folder), None, named[1] if named else None, fault=str(error))
+
+
 def load(folder: Path, path: str | None = None) -> Solution:
+    require_text(folder)
     file = folder / "solution.yaml"
     if not file.exists():
         return Solution(folder.name, str(folder), path, None)
@@ -63,6 +86,8 @@ def _listed(value: str | tuple[str, ...]) -> tuple[str, ...]:
 
 def files_in(folder: Path) -> list[Path]:
     """Every visible file but solution.yaml: a new description must not clear a verdict."""
+    if folder.is_file():
+        return [folder]
     files: list[Path] = []
     size, visited = 0, set()
     for parent, folders, names in os.walk(folder, followlinks=True):
@@ -75,6 +100,11 @@ def files_in(folder: Path) -> list[Path]:
         if len(files) > MAX_FILES or size > MAX_BYTES:
             raise UsageError(f"{folder}: past the limit of {MAX_FILES} files or {MAX_BYTES >> 20} MiB")
     return sorted(files)
+
+
+def named_files(folder: Path) -> dict[str, Path]:
+    """By relative path. A single file is a run.py."""
+    return {"run.py" if file == folder else str(file.relative_to(folder)): file for file in files_in(folder)}
 
 
 def missing_module(solution: Solution) -> str | None:

@@ -11,18 +11,22 @@ from msgspec import Struct
 from arena.describe import sizes
 from arena.errors import unknown
 
-ITEM_BYTES = {
-    **dict.fromkeys(["bool", "int8", "uint8", "float8_e4m3fn", "float8_e5m2"], 1),
-    **dict.fromkeys(["int16", "float16", "bfloat16"], 2),
-    **dict.fromkeys(["int32", "float32"], 4),
-    **dict.fromkeys(["int64", "float64"], 8),
+_NAMES_BY_BYTES = {
+    1: "bool int8 uint8 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu float4_e2m1fn_x2"
+    " int1 int2 int3 int4 int5 int6 int7 uint1 uint2 uint3 uint4 uint5 uint6 uint7"
+    " bits8 bits1x8 bits2x4 bits4x2 qint8 quint8 quint4x2 quint2x4",
+    2: "int16 uint16 float16 bfloat16 bits16",
+    4: "int32 uint32 float32 complex32 qint32",
+    8: "int64 uint64 float64 complex64",
+    16: "complex128",
 }
+ITEM_BYTES = {name: size for size, names in _NAMES_BY_BYTES.items() for name in names.split()}
 SCALARS = {"int": int, "float": float, "bool": bool, "group": tuple}  # a group has a rank and a size
 ROLES = ("optional", "constant", "known", "seed", "inplace")
 
 _SPEC = re.compile(
-    r"(?P<roles>(?:\w+ )*?)(?P<dtypes>\w+(?:\|\w+)*) ?(?:\[(?P<shape>[^]]*)\])?"
-    r"(?: if (?P<flag>\w+)(?P<given> is given)?)?"
+    r"(?P<roles>(?:\w+ )*?)(?:(?P<follows>\w+)\.dtype|(?P<dtypes>\w+(?:\|\w+)*))"
+    r" ?(?:\[(?P<shape>[^]]*)\])?(?: if (?P<flag>\w+)(?P<given> is given)?)?"
 )
 
 
@@ -32,9 +36,11 @@ class Spec(Struct, frozen=True):
     roles: tuple[str, ...] = ()
     flag: str | None = None  # an output that exists only when this input is true
     when_given: bool = False  # or rather when it is not None
+    follows: str | None = None  # the input whose dtype it has
 
     def __str__(self) -> str:
-        core = "|".join(self.dtypes) + ("" if self.shape is None else f"[{', '.join(self.shape)}]")
+        core = f"{self.follows}.dtype" if self.follows else "|".join(self.dtypes)
+        core += "" if self.shape is None else f"[{', '.join(self.shape)}]"
         condition = [f"if {self.flag}{' is given' * self.when_given}"] if self.flag else []
         return " ".join([*self.roles, core, *condition])
 
@@ -68,11 +74,17 @@ class Spec(Struct, frozen=True):
         return kind(value)
 
 
-def parse(text: str) -> Spec:
+def parse(text: str, earlier: Mapping[str, Spec] | None = None) -> Spec:
+    """Its dtype may follow that of an `earlier` input."""
     found = _SPEC.fullmatch("|".join(part.strip() for part in " ".join(text.split()).split("|")))
     if not found:
         raise ValueError(f"{text!r} is not a type such as `float32[batch_size, vocab_size]` or `int`")
-    roles, dtypes = found["roles"].lower().split(), found["dtypes"].lower().split("|")
+    roles, dtypes = found["roles"].lower().split(), (found["dtypes"] or "").lower().split("|")
+    if follows := found["follows"]:
+        tensors = {name: s for name, s in (earlier or {}).items() if s.shape is not None and "optional" not in s.roles}
+        if follows not in tensors:
+            raise ValueError(f"{unknown('input', follows, tensors)}. A dtype follows an earlier, required tensor")
+        dtypes = list(tensors[follows].dtypes)
     for role in roles:
         if role not in ROLES:
             raise ValueError(unknown("role", role, ROLES))
@@ -86,4 +98,4 @@ def parse(text: str) -> Spec:
     shape = None
     if found["shape"] is not None:
         shape = tuple(map(sizes.normalised, found["shape"].split(","))) if found["shape"].strip() else ()
-    return Spec(tuple(dtypes), shape, tuple(roles), found["flag"], bool(found["given"]))
+    return Spec(tuple(dtypes), shape, tuple(roles), found["flag"], bool(found["given"]), follows)

@@ -15,7 +15,7 @@ import msgspec
 
 from arena.describe import standalone
 from arena.describe.problem import Problem, Workload
-from arena.describe.solution import files_in
+from arena.describe.solution import entry_file, named_files
 
 LIBRARY = Path(__file__).resolve().parent.parent / "kernels"
 ADAPTERS = LIBRARY.with_name("adapters")
@@ -41,11 +41,13 @@ class Roots:
     def name_of(self, file: Path) -> str:
         for root, folder in self.folders.items():
             if file.is_relative_to(folder):
-                return f"{root}:{file.relative_to(folder)}"
+                return f"{root}:{'run.py' if file == folder else file.relative_to(folder)}"
         return str(file)
 
     def file_of(self, name: str) -> Path | None:
         root, _, rest = name.partition(":")
+        if name == "solution:run.py" and root in self.folders:
+            return entry_file(self.folders[root])
         return Path(name) if os.path.isabs(name) else self.folders[root] / rest if root in self.folders else None
 
 
@@ -67,7 +69,7 @@ def of_files(digests: dict[str, str]) -> str:
 
 
 def of_sources(folder: Path) -> dict[str, str]:
-    named = {f"solution:{file.relative_to(folder)}": file for file in files_in(folder)}
+    named = {f"solution:{name}": file for name, file in named_files(folder).items()}
     sources = {name: file for name, file in named.items() if file.suffix.lower() not in _NOTES and name.isprintable()}
     return {name: of_file(name, file) for name, file in sources.items()}
 
@@ -81,7 +83,7 @@ def of_solution(folder: Path, used: dict[str, str]) -> dict[str, str]:
 def house_form(folder: Path) -> tuple[Path, str] | None:
     """The module and the function of the library, if the solution does no more than name them."""
     with contextlib.suppress(OSError):
-        if found := _HOUSE_IMPORT.search((folder / "run.py").read_text(errors="replace")):
+        if found := _HOUSE_IMPORT.search(entry_file(folder).read_text(errors="replace")):
             return (module, found[3]) if (module := LIBRARY / found[1] / f"{found[2]}.py").is_file() else None
     return None
 

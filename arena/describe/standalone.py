@@ -2,8 +2,10 @@
 
 import ast
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from tokenize import open as open_source
+from typing import Any
 
 from arena.errors import UsageError
 
@@ -28,6 +30,21 @@ def with_imports(module: Path) -> list[Path]:
                 found = [path for place in places for path in (place / "__init__.py", Path(f"{place}.py"))]
                 files += [path for path in found if path.is_file() and path not in files]
     return files
+
+
+def parameters(reference: Path) -> dict[str, Any]:
+    """Those of its `make_inputs`, each with its default if that is a plain value."""
+    nodes = (node for file in with_imports(reference) for node in _parsed(file)[1].body)
+    function = next((n for n in nodes if isinstance(n, ast.FunctionDef) and n.name == "make_inputs"), None)
+    if function is None:
+        return {}
+    given = function.args
+    found: dict[str, Any] = dict.fromkeys(argument.arg for argument in [*given.args[1:], *given.kwonlyargs])
+    last = zip(reversed(given.args), reversed(given.defaults), strict=False)
+    for argument, default in [*last, *zip(given.kwonlyargs, given.kw_defaults, strict=True)]:
+        with suppress(ValueError):
+            found[argument.arg] = default and ast.literal_eval(default)
+    return {name: None if isinstance(value, tuple) else value for name, value in found.items()}
 
 
 def plans(run_file: Path) -> bool:

@@ -1,9 +1,11 @@
 """Finds problems and solutions. A workspace's own hide built-in ones of the same name."""
 
 import logging
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -17,12 +19,15 @@ BUILTIN = _PACKAGE / "_builtin" if (_PACKAGE / "_builtin").is_dir() else _PACKAG
 
 log = logging.getLogger("arena")
 
+Value = TypeVar("Value")
+
 
 class Workspace:
     def __init__(self, root: str | Path) -> None:
         self.root = Path(root).resolve()
         if not self.root.is_dir():
             raise UsageError(f"--workspace {root}: no such folder")
+        solution.require_text(self.root)
 
     @cached_property
     def definitions(self) -> dict[str, Path]:
@@ -36,14 +41,25 @@ class Workspace:
         found = [path for root in (BUILTIN, self.root) for path in sorted(root.glob(pattern))]
         return [path for path in found if not path.name.startswith(".")]
 
-    def problem(self, name: str, settings: Mapping[str, int] | None = None) -> Problem:
+    def problem(self, name: str, settings: Mapping[str, Any] | None = None) -> Problem:
         if name not in self.definitions:
             raise UsageError(unknown("problem", name, self.definitions))
+        solution.require_text(self.definitions[name])
         loaded = definition.load(self.definitions[name], settings or {})
         if not loaded.reference.is_file():
             raise UsageError(f"{loaded.file}: its reference {loaded.reference} is missing")
         recording.add_to(loaded, self.recordings(name))
         return loaded
+
+    def each(self, wanted: str | None, read: Callable[[str], Value]) -> Iterator[Value]:
+        """For one problem, or for all. Among all, one with a bad file is named and passed over."""
+        for name in [wanted] if wanted else sorted(self.definitions):
+            try:
+                yield read(name)
+            except UsageError as error:
+                if wanted:
+                    raise
+                log.warning("%s is left out: %s", name, error)
 
     def recordings(self, problem_name: str) -> Path:
         return self.root / "workloads" / problem_name
@@ -51,13 +67,19 @@ class Workspace:
     def folder_of(self, place: str) -> Path | None:
         """Of a solution as a result names it, if that is still there."""
         folder = self.root / place if "/" in place else self.folders.get(place)
-        return folder if folder and (folder / "run.py").is_file() else None
+        return folder if folder and os.path.isfile(solution.entry_file(folder)) else None
 
     @cached_property
     def solutions(self) -> list[Solution]:
-        found = [solution.load(folder) for _, folder in sorted(self.folders.items())]
-        for entry in found:
-            if entry.problem is None:
+        found = []
+        for _, folder in sorted(self.folders.items()):
+            try:
+                found.append(entry := solution.load(folder))
+            except UsageError as error:
+                found.append(entry := solution.broken(folder, error))
+            if entry.fault:
+                log.warning("%s", entry.fault)
+            elif entry.problem is None:
                 log.warning("%s is left out: it needs a solution.yaml that says `problem: NAME`", entry.folder)
             elif entry.problem not in self.definitions:
                 log.warning("%s is left out: %s", entry.folder, unknown("problem", entry.problem, self.definitions))
@@ -79,9 +101,11 @@ class Workspace:
             return solution.load(self.folders[str(wanted)])
         given = Path(wanted).expanduser()
         folder = (given.parent if given.name == "run.py" else given).resolve()
-        if not (folder / "run.py").is_file():
-            if folder.is_dir():
+        if not (os.path.isfile(file := solution.entry_file(folder)) and file.suffix == ".py"):
+            if os.path.isdir(folder):
                 raise UsageError(f"{wanted}: the folder has no run.py")
+            if os.path.exists(folder):
+                raise UsageError(f"{wanted}: a solution is a folder with a run.py, or one file that ends in .py")
             raise UsageError(unknown("solution", str(wanted), self.folders))
         if folder == self.folders.get(folder.name):
             return solution.load(folder)

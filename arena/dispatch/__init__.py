@@ -1,1 +1,19 @@
 """Where solutions are judged: in this process, on several cards, or on a Ray cluster."""
+
+from collections.abc import Sequence
+
+from arena.describe.solution import Solution
+from arena.dispatch.local import Results, judge_here
+from arena.judge.job import Job
+
+
+def dispatch(job: Job, solutions: Sequence[Solution], device: str | None, ray: str | None) -> Results:
+    if ray:
+        from arena.dispatch.cluster import judge_on_cluster
+
+        return judge_on_cluster(job, solutions, device, ray)
+    if device and "," in device:
+        from arena.dispatch.cards import judge_on_cards
+
+        return judge_on_cards(job, solutions, [part.strip() or "?" for part in device.split(",")])
+    return judge_here(job, solutions, device)

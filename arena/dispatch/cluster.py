@@ -14,7 +14,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from arena.describe import staleness, standalone
-from arena.describe.solution import Solution, files_in
+from arena.describe.solution import Solution, named_files
 from arena.dispatch.local import Results, judge_here
 from arena.errors import ArenaError, HarnessError, UsageError
 from arena.judge.job import Job
@@ -82,8 +82,8 @@ def _problem_files(job: Job) -> Files:
 
 
 def _solution_files(solution: Solution) -> Files:
-    folder = Path(solution.folder)
-    return {f"solution/{file.relative_to(folder)}": file.read_bytes() for file in files_in(folder)}
+    named = {} if solution.fault else named_files(Path(solution.folder))
+    return {f"solution/{name}": file.read_bytes() for name, file in named.items()}
 
 
 def _judge(job: Job, shared: Files, solution: Solution, own: Files, device: str) -> list[Result] | ArenaError:

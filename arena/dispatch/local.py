@@ -1,12 +1,16 @@
 """One device of this machine, held for as long as solutions are judged on it."""
 
+import itertools
 import logging
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from pathlib import Path
 
 from arena.describe.solution import Solution
+from arena.describe.workspace import BUILTIN
+from arena.execute import process
 from arena.execute.process import ForkServer, importing_torch
+from arena.execute.sandbox import Sandbox
 from arena.judge.job import Job
 from arena.result import Result
 
@@ -17,9 +21,14 @@ Verdict = Callable[[Job, Solution], Results]
 
 
 @contextmanager
-def opened(job: Job, device: str | None) -> Iterator[Verdict]:
-    """Gives the function that judges a solution. Its job may have other options than this one, and fewer workloads."""
-    with ForkServer() as server:
+def opened(job: Job, device: str | None, first: Solution | None = None) -> Iterator[Verdict]:
+    """Gives the function that judges a solution. Its job may have other options than this one, and fewer workloads.
+
+    The `first` solution's sandbox starts while torch loads here.
+    """
+    if job.sandbox:
+        _sandbox(job, first).require_usable()
+    with process.ForkServer(_sandbox(job, first)) if job.sandbox else ForkServer() as server:
         # Late, so that the server imports torch at the same time, and other commands not at all.
         with importing_torch():
             from arena.execute.device import Device
@@ -27,13 +36,34 @@ def opened(job: Job, device: str | None) -> Iterator[Verdict]:
             from arena.judge.verdict import verdict
 
         target = Device(device)
-        bench = Bench(job, target, server)
+        bench = Bench(job, target)
         log.info("%s on %s, seed %d, %d workloads", job.problem.name, target.hardware, job.seed, len(job.workloads))
+
+        def judge(job: Job, solution: Solution) -> Results:
+            nonlocal first
+            if job.sandbox and solution is not first:
+                server.move_into(_sandbox(job, solution))
+            if server.sandbox:
+                server.sandbox.start_clock()
+            first = None
+            return verdict(bench, server, job, solution)
+
         with target.reserved():
-            yield partial(verdict, bench)
+            yield judge
 
 
 def judge_here(job: Job, solutions: Iterable[Solution], device: str | None) -> Results:
-    with opened(job, device) as verdict:
-        for solution in solutions:
+    rest = iter(solutions)
+    first = list(itertools.islice(rest, 1))
+    with opened(job, device, *first) as verdict:
+        for solution in itertools.chain(first, rest):
             yield from verdict(job, solution)
+
+
+def _sandbox(job: Job, solution: Solution | None) -> Sandbox:
+    """A worker makes the inputs, so it needs the reference and the files of tensors."""
+    assert job.sandbox
+    definitions = Path(job.problem.file).parent
+    shown = [job.problem.reference.parent, *(definitions / w.tensors for w in job.workloads if w.tensors)]
+    shown += [Path(solution.folder)] if solution else []
+    return Sandbox(job.sandbox, shown, hidden=[Path(job.workspace), BUILTIN, *map(Path, job.private)])

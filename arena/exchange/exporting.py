@@ -12,7 +12,7 @@ from torch import Tensor
 from arena import files, ranking, store
 from arena.describe import copying, sizes, standalone
 from arena.describe.problem import Problem, Workload
-from arena.describe.solution import Solution
+from arena.describe.solution import Solution, entry_file
 from arena.describe.spec import Spec
 from arena.describe.workspace import Workspace
 from arena.errors import UsageError
@@ -170,7 +170,7 @@ class _Exporter:
         name, place = f"{self.name}__{trace.safe_name(solution.name)}", f"{author}/{self.op_type}"
         while any(path.endswith(f"/{name}.json") for path in self.contents):
             name += "_"
-        if standalone.plans(folder / "run.py"):
+        if standalone.plans(entry_file(folder)):
             self.notes.append(f"{solution.name} is left out: the format has no untimed step for its `make_run`")
             return
         try:

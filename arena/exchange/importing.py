@@ -1,10 +1,12 @@
 """`arena import`: finds what a path holds, and adds each part to the workspace whole or not at all."""
 
+import ast
+import logging
 import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import chdir, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +16,15 @@ from msgspec import Struct
 from arena import files
 from arena.describe.definition import load as load_definition
 from arena.describe.workspace import Workspace
-from arena.errors import UsageError
-from arena.exchange import solutions, trace
-from arena.exchange.problems import Draft
+from arena.errors import Fault, UsageError
+from arena.exchange import kernelbench, solutions, trace, trying
+from arena.exchange.problems import Draft, Files
+from arena.execute.isolation import Isolation
+from arena.execute.process import ForkServer
+
+log = logging.getLogger("arena")
+
+TRIAL_SECONDS = 20  # a reference that is slower than this on a CPU is taken on trust
 
 
 class LeftOut(Struct):
@@ -28,46 +36,50 @@ class Imported(Struct):
     problems: list[str] = []
     solutions: list[str] = []
     left_out: list[LeftOut] = []
+    notes: dict[str, list[str]] = {}  # each way in which the arena departs from the source, with the problems
 
 
-def import_path(path: Path, space: Workspace) -> Imported:
+def import_path(path: Path, space: Workspace, timeout: float) -> Imported:
     if not path.exists():
         raise UsageError(f"{path}: no such file or folder")
-    importer = _Importer(path.parent if path.name == "definition.json" else path, space.root)
-    importer.run()
+    with tempfile.TemporaryDirectory(prefix="kernel-arena-") as scratch:
+        with chdir(scratch):  # what a problem's code writes lands there
+            server = ForkServer()
+        with server, closing(Isolation(server)) as worker:
+            importer = _Importer(path.parent if path.name == "definition.json" else path, space.root, worker, timeout)
+            importer.run()
     if importer.done == Imported():
         raise UsageError(f"{path}: holds no Trace set, SOL-ExecBench problem or KernelBench file")
     return importer.done
 
 
 class _Importer:
-    def __init__(self, path: Path, root: Path) -> None:
-        self.path, self.root, self.done = path, root, Imported()
+    def __init__(self, path: Path, root: Path, worker: Isolation, timeout: float) -> None:
+        self.path, self.root, self.worker, self.timeout, self.done = path, root, worker, timeout, Imported()
         self.definitions: list[tuple[Path, trace.Definition]] = []
         self.solutions: list[tuple[Path, trace.Solution]] = []
         # By their definition's name, or by their folder where they do not name one.
         self.workloads: dict[str | Path, list[tuple[str, trace.Workload]]] = defaultdict(list)
-        self.refused: set[str] = set()
 
     def run(self) -> None:
         for file in self._find(".json", ".jsonl"):
             with self._leaving_out(file):
                 self._read(file)
-        for file, definition in self.definitions:
-            self.refused.add(definition.name)
+        models = [] if self.definitions or self.solutions else self._find(".py")
+        problems: list[tuple[Path, Any]] = [*self.definitions, *((file, None) for file in models)]
+        for number, (file, definition) in enumerate(problems, 1):
+            log.info("%d of %d: %s", number, len(problems), file)
             with self._leaving_out(file):
-                self._add_definition(file, definition)
-                self.refused.remove(definition.name)
+                self._add_definition(file, definition) if definition else self._add_model(file)
         for owner, listed in self.workloads.items():
             self.done.left_out.append(LeftOut(listed[0][0], f"the definition of {owner} is not in {self.path}"))
         for file, solution in self.solutions:
             with self._leaving_out(file):
-                self._add_solution(file, solution)
-        for file in [] if self.definitions or self.solutions else self._find(".py"):
-            from arena.exchange import kernelbench
-
-            with self._leaving_out(file), self._staging(name := trace.safe_name(file.stem)) as folder:
-                kernelbench.convert(file, name, folder)
+                problem = Workspace(self.root).problem(trace.safe_name(solution.definition))
+                meant = next((own for _, own in self.definitions if own.name == solution.definition), None)
+                if meant and set(meant.inputs) != set(problem.inputs):
+                    raise ValueError(f"{problem.file} is another problem of that name")
+                self._add_solution(trace.safe_name(solution.name), solutions.convert(solution, problem, file.parent))
 
     def _find(self, *suffixes: str) -> list[Path]:
         found = [self.path] if self.path.is_file() else sorted(self.path.rglob("*"))
@@ -78,7 +90,7 @@ class _Importer:
     def _leaving_out(self, source: Path | str) -> Iterator[None]:
         try:
             yield
-        except (ValueError, OSError, SyntaxError, RecursionError, UsageError, msgspec.MsgspecError) as error:
+        except (ValueError, OSError, SyntaxError, RecursionError, UsageError, Fault, msgspec.MsgspecError) as error:
             self.done.left_out.append(LeftOut(str(source), str(error)))
 
     def _read(self, file: Path) -> None:
@@ -106,38 +118,62 @@ class _Importer:
             raise ValueError(f"its {results} results come from another judge and another clock")
 
     def _add_definition(self, file: Path, definition: trace.Definition) -> None:
-        workloads = self.workloads.pop(definition.name, []) + self.workloads.pop(file.parent, [])
+        wrapped, bare = self.workloads.pop(definition.name, []), self.workloads.pop(file.parent, [])
         roots = [file.parent, self.path, *map(Path, filter(None, [os.environ.get("FLASHINFER_TRACE_DIR")]))]
-        with self._staging(trace.safe_name(definition.name)) as folder:
-            draft = Draft(definition, folder)
-            for source, workload in workloads:
+        with self._staging(name := trace.safe_name(definition.name)) as folder:
+            draft = Draft(definition, folder, from_sol=bool(bare))
+            for source, workload in wrapped + bare:
                 with self._leaving_out(source):
                     draft.add(workload, roots)
-            draft.finish()
+            draft.write()
+            for uuid, reason in self._faults(folder, name).items():
+                self.done.left_out.append(LeftOut(f"{file}, workload {uuid}", reason))
+                draft.drop(uuid)
+                draft.write()
+        self.done.notes.setdefault(draft.note, []).append(name)
+
+    def _add_model(self, file: Path) -> None:
+        name, source = trace.safe_name(file.stem), file.read_bytes()
+        defined = {getattr(node, "name", None) for node in ast.parse(source, file.name).body}
+        if missing := {"Model", "get_inputs", "get_init_inputs"} - defined:
+            hint = "; judge its ModelNew with `arena run --solution FILE`" * ("ModelNew" in defined)
+            raise ValueError(f"it was not run, since it defines no {' and no '.join(sorted(missing))}{hint}")
+        with self._leaving_out(file):
+            with self._staging(name) as folder:
+                files.create(folder, {(copy := f"reference/source_{name}.py"): source})
+                files.create(folder, self.worker.call(self.timeout, kernelbench.convert, str(folder / copy), name))
+                for reason in self._faults(folder, name).values():
+                    raise ValueError(reason)
+            self.done.notes.setdefault(kernelbench.NOTE, []).append(name)
+        if "ModelNew" in defined and name in Workspace(self.root).definitions:
+            self._add_solution(f"{name}_new", {"run.py": source, "solution.yaml": f"problem: '{name}'\n"})
+
+    def _faults(self, folder: Path, name: str) -> dict[str, str]:
+        try:
+            load_definition(file := folder / "definitions" / f"{name}.yaml", {})
+        except UsageError as error:
+            raise ValueError(str(error).replace(f"{folder}/", "")) from None
+        self.worker.call(self.timeout, trying.load, str(file))
+        try:
+            return self.worker.call(min(self.timeout, TRIAL_SECONDS), trying.faults, str(file))
+        except Fault as fault:
+            if fault.status != "timeout" or self.timeout <= TRIAL_SECONDS:
+                raise
+        self.done.notes.setdefault("its reference is too slow to be tried on a CPU", []).append(name)
+        return {}
 
     @contextmanager
     def _staging(self, name: str) -> Iterator[Path]:
-        """A problem reaches the workspace only once it loads."""
+        """A problem reaches the workspace only once it works."""
         if existing := Workspace(self.root).definitions.get(name):
             raise ValueError(f"{existing} exists already")
         with tempfile.TemporaryDirectory(prefix="kernel-arena-") as temporary:
             yield (folder := Path(temporary))
-            try:
-                load_definition(folder / "definitions" / f"{name}.yaml", {})
-            except UsageError as error:
-                raise ValueError(str(error).replace(f"{folder}/", "")) from None
-            staged = {str(file.relative_to(folder)): file for file in folder.rglob("*") if file.is_file()}
-            files.create(self.root, staged)
+            files.create(self.root, {str(f.relative_to(folder)): f for f in folder.rglob("*") if f.is_file()})
         self.done.problems.append(name)
 
-    def _add_solution(self, file: Path, solution: trace.Solution) -> None:
-        space, name = Workspace(self.root), trace.safe_name(solution.name)
-        if solution.definition in self.refused:
-            raise ValueError(f"its problem {solution.definition!r} was left out")
-        folder = space.folders.get(name, self.root / "solutions" / name)
-        if os.path.lexists(folder):
+    def _add_solution(self, name: str, contents: Files) -> None:
+        if os.path.lexists(folder := Workspace(self.root).folders.get(name, self.root / "solutions" / name)):
             raise ValueError(f"{folder} exists already")
-        files.create(
-            folder, solutions.convert(solution, space.problem(trace.safe_name(solution.definition)), file.parent)
-        )
+        files.create(folder, contents)
         self.done.solutions.append(name)

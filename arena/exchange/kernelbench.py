@@ -1,4 +1,4 @@
-"""A KernelBench file becomes a problem's files. Finding its shapes runs its code."""
+"""A KernelBench file becomes a problem's files. Finding its shapes runs its code, so that happens in a worker."""
 
 import inspect
 from pathlib import Path
@@ -6,52 +6,72 @@ from typing import Any
 
 import torch
 
-from arena import files
 from arena.exchange import templates, trace
 from arena.exchange.problems import definition_file
+from arena.execute.defaults import torch_defaults
+from arena.execute.inputs import form
 from arena.execute.loading import import_file
+from arena.judge.widening import refusing_randomness
+
+NOTE = "dropout is off, and beside KernelBench's tolerance the error as a whole must stay under 0.7%"
 
 
-def convert(file: Path, name: str, folder: Path) -> None:
-    source = f"source_{name}"
-    files.create(folder, {f"reference/{source}.py": file.read_bytes()})
-    try:
-        module = import_file(folder / "reference" / f"{source}.py")
+def convert(file: str, name: str) -> dict[str, str]:
+    with torch_defaults():
+        module = import_file(Path(file))
         try:
-            model, values, outputs = _try_out(module, "meta")  # needs no memory and no arithmetic
-        except (RuntimeError, NotImplementedError):
-            model, values, outputs = _try_out(module, "cpu")
-    except (Exception, SystemExit) as error:
-        raise ValueError(f"it is no working KernelBench problem: {type(error).__name__}: {error}") from None
-    names = list(inspect.signature(model.forward).parameters)
-    arguments = names[: len(values)] if len(names) >= len(values) else [f"x{n}" for n in range(len(values))]
-    inputs = {argument: _spec(value) for argument, value in zip(arguments, values, strict=True)}
-    state = {}
-    for key, tensor in (*model.named_parameters(), *model.named_buffers()):
-        own = trace.safe_name(key)
-        while own in inputs or not own.isidentifier():
-            own = f"model_{own}"
-        state[own], inputs[own] = key, f"constant {_spec(tensor)}"
-    document = {
-        "summary": " ".join((type(model).__doc__ or "").strip().partition("\n\n")[0].split()),
-        "inputs": inputs,
-        "outputs": {f"output_{n}" if n else "output": _spec(value) for n, value in enumerate(outputs)},
-        "timed": {"default": {}},
-    }
-    reference = templates.MODEL.format(source=source, arguments=arguments, state=state)
-    files.create(folder, definition_file(name, document) | {f"reference/{name}.py": reference})
+            return _files(module, name, "meta")  # needs no memory and no arithmetic
+        except RuntimeError:
+            return _files(module, name, "cpu")
 
 
-def _try_out(module: Any, device: str) -> tuple[Any, list[Any], list[Any]]:
+def _files(module: Any, name: str, device: str) -> dict[str, str]:
     with torch.device(device), torch.no_grad():
         model, values = module.Model(*module.get_init_inputs()), list(module.get_inputs())
-        returned = model(*values)
-    return model, values, list(returned) if isinstance(returned, tuple | list) else [returned]
+        for part in model.modules():
+            part.training &= "Dropout" not in type(part).__name__
+            vars(part).update(
+                {"dropout": 0.0} if isinstance(part, torch.nn.RNNBase | torch.nn.MultiheadAttention) else {}
+            )
+        names = list(inspect.signature(model.forward).parameters)
+        arguments = names[: len(values)] if len(names) >= len(values) else [f"x{n}" for n in range(len(values))]
+        inputs = {argument: _spec(value) for argument, value in zip(arguments, values, strict=True)}
+        state, before = {}, _attributes(model)
+        for key, tensor in (*model.named_parameters(), *model.named_buffers(), *before.items()):
+            own = trace.safe_name(key)
+            while own in inputs or not own.isidentifier():
+                own = f"model_{own}"
+            state[own], inputs[own] = key, f"constant {_spec(tensor)}"
+        watched = dict(zip(arguments, values, strict=True)) | {own: before.get(key) for own, key in state.items()}
+        versions = {own: value._version for own, value in watched.items() if torch.is_tensor(value)}
+        with refusing_randomness():
+            returned = model(*values)
+    changed = [own for own, version in versions.items() if watched[own]._version != version]
+    changed += [
+        own for own, key in state.items() if own not in changed and _attributes(model).get(key) is not before.get(key)
+    ]
+    outputs = list(returned) if isinstance(returned, tuple | list) else [returned]
+    bound = 1e-2 if any(getattr(value, "dtype", None) in (torch.float16, torch.bfloat16) for value in outputs) else 1e-4
+    document = {
+        "summary": " ".join((type(model).__doc__ or "").strip().partition("\n\n")[0].split()),
+        "values": "The source's get_inputs makes the arguments, and the model is built from the seed 42.",
+        "inputs": inputs,
+        "outputs": {f"output_{n}" if n else "output": _spec(value) for n, value in enumerate(outputs)},
+        "tolerance": {"atol": bound, "rtol": bound, "bias": 0.007},
+        "timed": {"default": {}},
+    }
+    facts = {"arguments": arguments, "state": state, "changed": changed, "seeded": templates.SEEDED}
+    reference = templates.MODEL.format(source=f"source_{name}", **facts)
+    return definition_file(name, document) | {f"reference/{name}.py": reference}
+
+
+def _attributes(model: Any) -> dict[str, Any]:
+    """Tensors that are neither parameters nor buffers."""
+    named = [(f"{path}.{key}", value) for path, part in model.named_modules() for key, value in vars(part).items()]
+    return {key.lstrip("."): value for key, value in named if torch.is_tensor(value)}
 
 
 def _spec(value: Any) -> str:
-    if isinstance(value, torch.Tensor):
-        return f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"
-    if type(value) not in (int, float, bool):
+    if not torch.is_tensor(value) and type(value) not in (int, float, bool):
         raise ValueError(f"it takes or returns a {type(value).__name__}, which is neither a tensor nor a number")
-    return type(value).__name__
+    return form(value) if torch.is_tensor(value) else type(value).__name__

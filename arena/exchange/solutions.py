@@ -8,44 +8,63 @@ import yaml
 from arena import files
 from arena.describe.problem import Problem
 from arena.exchange import templates, trace
-from arena.exchange.problems import Files, first_tensor, returning
+from arena.exchange.problems import Files, run_function
 
-LANGUAGES = ("python", "pytorch", "triton")
+# With the module that each needs.
+PYTHON = {"python": "", "pytorch": "", "triton": "triton", "tilelang": "tilelang", "cute_dsl": "cutlass"}
+PYTHON |= {"cutile": "cuda.tile", "cudnn_frontend": "cudnn"}
+COMPILED = ".c", ".cc", ".cpp", ".cxx", ".cu"
 
 
 def convert(source: trace.Solution, problem: Problem, beside: Path) -> Files:
     """A source file without content lies in the folder `beside`."""
-    languages = source.spec.languages or [source.spec.language or "no language"]
-    if others := [language for language in languages if language.lower() not in LANGUAGES]:
-        raise ValueError(f"it is written in {' and '.join(others)}; only Python and Triton can be imported")
-    contents: Files = {}
+    contents = {}
     for file in source.sources:
         if not files.stays_inside(file.path):
             raise ValueError(f"the path {file.path!r} leaves its folder")
-        content = (beside / file.path).read_bytes() if file.content is None else file.content
-        contents[f"source/{PurePosixPath(file.path)}"] = content
+        content = (beside / file.path).read_bytes() if file.content is None else file.content.encode()
+        contents[str(PurePosixPath(file.path))] = content
     file_name, _, function = source.spec.entry_point.partition("::")
-    entry = PurePosixPath("source", file_name)
-    if str(entry) not in contents or entry.suffix != ".py" or not function:
-        raise ValueError(f"its entry point {source.spec.entry_point!r} is no function of its Python sources")
-    search = templates.SEARCH_SOURCE if len(contents) > 1 else ""
-    head = templates.SOLUTION.format(
-        search=search, module=".".join(["", *entry.with_suffix("").parts]), function=function
-    )
-    shapes = [spec.shape for spec in problem.inputs.values()]
-    if source.spec.destination_passing_style:
-        allocate = "zeros" if source.spec.languages else "empty"  # SOL-ExecBench promises zeros
-        outputs = []
-        for spec in problem.outputs.values():
-            sizes = ", ".join(_expression(problem, size) for size in spec.shape or ())
-            outputs.append(f"torch.{allocate}([{sizes}], dtype=torch.{spec.dtypes[0]}, device=device)")
-        body = templates.FILLING.format(tensor=first_tensor(shapes), outputs=", ".join(outputs))
+    if str(entry := PurePosixPath(file_name)) not in contents or not function:
+        raise ValueError(f"its entry point {source.spec.entry_point!r} is no function of its sources")
+    manifest: dict[str, object] = {"problem": problem.name, "author": source.author}
+    manifest["description"] = source.description or ""
+    if entry.suffix == ".py":
+        head = templates.PYTHON.format(module=".".join(["", "source", *entry.with_suffix("").parts]), function=function)
+        languages = source.spec.languages or [source.spec.language or ""]
+        manifest["requires"] = [module for language in languages if (module := PYTHON.get(language.lower()))]
     else:
-        body = returning({name: spec.dtypes[0] for name, spec in problem.outputs.items()}, shapes)
-    manifest = {"problem": problem.name, "author": source.author, "description": source.description or ""}
-    requires = {"requires": ["triton"]} if "triton" in languages else {}
-    text = yaml.safe_dump(manifest | requires, sort_keys=False, allow_unicode=True)
-    return contents | {"run.py": head + body, "solution.yaml": text}
+        head, needs_nvcc = _extension(source.spec, contents, function)
+        manifest |= {"devices": ["cuda"]} if needs_nvcc else {}
+    body = templates.RETURNING
+    if source.spec.destination_passing_style:
+        shapes = [", ".join(_expression(problem, size) for size in own.shape or ()) for own in problem.outputs.values()]
+        allocate = "zeros" if source.spec.languages else "empty"  # SOL-ExecBench promises zeros
+        body = templates.FILLING.format(allocate=allocate, shapes=f"[[{'], ['.join(shapes)}]]")
+    own = {
+        "run.py": head + run_function(problem.outputs, body),
+        "solution.yaml": yaml.safe_dump(manifest, sort_keys=False),
+    }
+    return {**{f"source/{name}": content for name, content in contents.items()}, **own}
+
+
+def _extension(build: trace.Build, contents: dict[str, bytes], function: str) -> tuple[str, bool]:
+    sources = [name for name in contents if name.endswith(COMPILED)]
+    if not any(b"PYBIND11_MODULE" in contents[name] for name in sources):
+        raise ValueError("it is no torch extension, since it has no PYBIND11_MODULE; TVM FFI is not supported")
+    needs_nvcc = any(name.endswith(".cu") or b"cuda" in contents[name].lower() for name in sources)
+    given = {"cuda_cflags": ["-O3", "--use_fast_math"] if build.languages else ["-O3"]} | (build.compile_options or {})
+    included = re.findall(rb"[<\"](cublas|cublasLt|cuda)(?:_v2)?\.h", b"".join(contents.values()))
+    libraries = sorted({f"-l{name.decode()}" for name in included})
+    flags = {
+        "extra_cflags": given.get("cflags", []),
+        "extra_cuda_cflags": given["cuda_cflags"],
+        "with_cuda": needs_nvcc,
+    }
+    flags["extra_ldflags"] = given.get("ld_flags", []) + libraries
+    return templates.EXTENSION.format(
+        needs_nvcc=needs_nvcc, sources=sources, flags=flags, function=function
+    ), needs_nvcc
 
 
 def _expression(problem: Problem, size: str) -> str:

@@ -1,46 +1,55 @@
 """The code that an import writes. It uses no part of the arena, so it keeps working in any release."""
 
-# Follows the definition of `_entry`.
-RETURNING = """
-_OUTPUTS = {outputs}
-
+# Follows the definition of `_entry`. With `allocate`, that fills outputs that it is given.
+RUN = """
 
 def run(*inputs):
+    device = next((value.device for value in inputs if torch.is_tensor(value)), torch.get_default_device())
+    dtypes = {dtypes}
+{body}
+"""
+RETURNING = """\
     returned = _entry(*inputs)
     if isinstance(returned, dict):
-        returned = [returned[name] for name in _OUTPUTS]
-    elif not isinstance(returned, (tuple, list)):
-        returned = [returned]
-    return [
-        torch.tensor(value, dtype=dtype, device=inputs[{tensor}].device) if isinstance(value, (int, float)) else value
-        for value, dtype in zip(returned, _OUTPUTS.values(), strict=True)
-    ]
-"""
-
-FILLING = """
-
-def run(*inputs):
-    device = inputs[{tensor}].device
-    outputs = [{outputs}]
+        returned = [returned[name] for name in dtypes]
+    listed = zip(returned if isinstance(returned, (tuple, list)) else [returned], dtypes.values(), strict=True)
+    return [torch.tensor(x, dtype=dtype, device=device) if isinstance(x, (int, float)) else x for x, dtype in listed]"""
+FILLING = """\
+    outputs = [torch.{allocate}(shape, dtype=dtype, device=device) for shape, dtype in zip({shapes}, dtypes.values())]
     _entry(*inputs, *outputs)
-    return outputs
-"""
+    return outputs"""
 
-SOLUTION = '''"""Calls the imported code under source/."""
+PYTHON = '''"""Calls the imported code under source/."""
 
 import importlib
-
-import torch
-{search}
-_entry = getattr(importlib.import_module({module!r}, __package__), {function!r})
-'''
-
-SEARCH_SOURCE = """
 import pathlib
 import sys
 
-sys.path.insert(0, str(pathlib.Path(__file__).with_name("source")))  # its files may import each other by name
-"""
+import torch
+
+sys.path.append(str(pathlib.Path(__file__).with_name("source")))  # its files may import each other by name
+_entry = getattr(importlib.import_module({module!r}, __package__), {function!r})
+'''
+
+EXTENSION = '''"""Builds the imported code under source/ as a torch extension."""
+
+import hashlib
+import os
+import pathlib
+import sys
+
+import torch
+from torch.utils import cpp_extension
+
+SOURCE, CUTLASS = pathlib.Path(__file__).with_name("source"), os.environ.get("CUTLASS_DIR", "/usr/local/cutlass")
+if {needs_nvcc} and not os.path.exists(f"{{cpp_extension.CUDA_HOME}}/bin/nvcc"):
+    raise NotImplementedError("it needs nvcc, and a build of torch for CUDA")
+os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)  # where pip puts ninja
+_name = "solution_" + hashlib.sha256(bytes(SOURCE)).hexdigest()[:16]
+_includes = [str(SOURCE), f"{{CUTLASS}}/include", f"{{CUTLASS}}/tools/util/include"]
+_built = cpp_extension.load(_name, [str(SOURCE / name) for name in {sources!r}], **{flags!r}, extra_include_paths=_includes)
+_entry = getattr(_built, {function!r})
+'''
 
 SEEDED = """
 
@@ -51,27 +60,23 @@ def seeded(seed, device):
         yield
 """
 
-CUSTOM_INPUTS = (
-    """import contextlib
+INPUTS = """import contextlib
 
 import torch
 
-from .{source} import run
-from .{source} import {function} as generate
-"""
-    + SEEDED
-    + """
+from .{source} import {imported}
+{seeded}
 
 def make_inputs(rng, *, custom=False, **values):
-    if not custom:
-        return {{}}
-    with seeded(int(torch.randint(1 << 62, (), generator=rng)), rng.device):
-        return generate(values, rng.device)
+    with seeded(rng.initial_seed(), rng.device):
+        if custom:
+            made = {generate}(values, rng.device)
+            return {{name: x.to(rng.device) if torch.is_tensor(x) else x for name, x in made.items() if name in {names}}}
+        made = {{}}
+{drawn}        return made
 """
-)
 
-MODEL = (
-    '''"""A KernelBench model, whose parameters and buffers are inputs."""
+MODEL = '''"""A KernelBench model. Its state is among the inputs, and a solution may be a `ModelNew`."""
 
 import contextlib
 import functools
@@ -82,32 +87,65 @@ from .{source} import Model, get_init_inputs, get_inputs
 
 ARGUMENTS = {arguments!r}
 STATE = {state!r}
-'''
-    + SEEDED
-    + """
+CHANGED = {changed!r}  # arguments and plain attributes that a call changes
+{seeded}
 
 @functools.cache
-def model(device):
-    with seeded(0, device):
-        built = Model(*get_init_inputs()).to(device)
-    for module in built.modules():
+def built(kind, device):
+    """From KernelBench's own seed. Also returns a number that tells how many values were drawn."""
+    with seeded(42, device):
+        model, position = kind(*get_init_inputs()).to(device), torch.rand(4).tolist()
+    for module in model.modules():  # a random output could not be checked
         if "Dropout" in type(module).__name__:
-            module.eval()  # a random output could not be checked
-    return built
+            module.eval()
+        elif isinstance(module, (torch.nn.RNNBase, torch.nn.MultiheadAttention)):
+            module.dropout = 0.0
+    return model, position
+
+
+def owner(model, key):
+    path, _, name = key.rpartition(".")
+    return functools.reduce(lambda module, part: getattr(module, part, None), filter(None, path.split(".")), model), name
+
+
+def device_of(inputs):
+    return next((value.device for value in inputs if torch.is_tensor(value)), torch.get_default_device())
 
 
 def run(*inputs):
-    device = next(value.device for value in inputs if isinstance(value, torch.Tensor))
-    state = dict(zip(STATE.values(), inputs[len(ARGUMENTS) :]))
-    state.update({{name: state[name].clone() for name, _ in model(device).named_buffers()}})  # it may update these
-    return torch.func.functional_call(model(device), state, inputs[: len(ARGUMENTS)])
+    model, state = built(Model, device_of(inputs))[0], dict(zip(STATE.values(), inputs[len(ARGUMENTS) :]))
+    weights = dict(model.named_parameters())
+    state = {{key: value if key in weights else value.clone() for key, value in state.items()}}
+    arguments = [value.clone() if name in CHANGED else value for name, value in zip(ARGUMENTS, inputs)]
+    return torch.func.functional_call(model, state, tuple(arguments))
 
 
 def make_inputs(rng):
-    with seeded(int(torch.randint(1 << 62, (), generator=rng)), rng.device):
-        built = Model(*get_init_inputs())
-        state = dict(built.named_parameters()) | dict(built.named_buffers())
-        values = dict(zip(ARGUMENTS, get_inputs())) | {{name: state[key] for name, key in STATE.items()}}
-    return {{name: v.detach().to(rng.device) if isinstance(v, torch.Tensor) else v for name, v in values.items()}}
-"""
-)
+    model = built(Model, rng.device)[0]
+    with seeded(rng.initial_seed(), rng.device):
+        values = dict(zip(ARGUMENTS, get_inputs())) | {{name: getattr(*owner(model, key)) for name, key in STATE.items()}}
+    return {{name: value.detach().to(rng.device) if torch.is_tensor(value) else value for name, value in values.items()}}
+
+
+def adapt(solution):
+    @functools.cache
+    def prepared(device):
+        """One that was built as Model is has the same weights already, and may have repacked them."""
+        (theirs, position), (ours, own_position) = built(solution.ModelNew, device), built(Model, device)
+        if position != own_position or list(theirs.state_dict()) != list(ours.state_dict()):
+            for key in STATE.values():
+                given, held = getattr(*owner(ours, key)), getattr(*owner(theirs, key), None)
+                if torch.is_tensor(held) and held.shape == given.shape:
+                    held.data.copy_(given)
+        return theirs
+
+    def call(*inputs):
+        model, named = prepared(device_of(inputs)), dict(zip([*ARGUMENTS, *STATE], inputs))
+        for name in CHANGED:
+            named[name] = named[name].clone()
+            if name in STATE and hasattr(*owner(model, STATE[name])):
+                setattr(*owner(model, STATE[name]), named[name])
+        return model(*(named[name] for name in ARGUMENTS))
+
+    return call if hasattr(solution, "ModelNew") else None
+'''

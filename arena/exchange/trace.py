@@ -30,9 +30,10 @@ class Axis(Struct, omit_defaults=True):
     expression: str | None = None
 
 
-class TensorSpec(Struct):
+class TensorSpec(Struct, omit_defaults=True):
     shape: list[str] | None
     dtype: str
+    description: str | None = None
 
 
 class Definition(Struct, kw_only=True, omit_defaults=True):
@@ -54,10 +55,18 @@ class Source(Struct, omit_defaults=True):
     tensor_key: str | None = None
 
 
+class Tolerance(Struct):
+    max_atol: float = 0.01
+    max_rtol: float = 0.01
+    required_matched_ratio: float = 0.99
+    max_error_cap: float | None = None
+
+
 class Workload(Struct):
     uuid: str
     axes: dict[str, int] = {}
     inputs: dict[str, Source] = {}
+    tolerance: Tolerance | None = None
 
 
 class Trace(Struct):
@@ -78,6 +87,7 @@ class Build(Struct, kw_only=True, omit_defaults=True):
     target_hardware: list[str] = []
     entry_point: str
     destination_passing_style: bool = True
+    compile_options: dict[str, list[str]] | None = None
 
 
 class Solution(Struct, kw_only=True):

@@ -1,6 +1,7 @@
 """Calls a solution on one workload, inside the worker, and collects what it returns."""
 
 import sys
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from arena.dtypes import bits, holder
 from arena.errors import Fault, Place
 from arena.execute.guards import Guard
 from arena.execute.inputs import (
@@ -27,6 +29,7 @@ from arena.execute.inputs import (
 from arena.execute.messages import Called, Calls, Times
 from arena.execute.planning import Planner, Run
 from arena.execute.timer import EventClock, GraphReplay, NoClock, WallClock, card
+from arena.pieces import Piece
 
 HELD_CALLS, HELD_BYTES = 64, 64 << 20  # of earlier outputs, which a later call must leave alone
 
@@ -37,10 +40,13 @@ class Arguments:
     def __init__(self, sets: InputSets) -> None:
         self.inplace = sets.problem.inputs_with("inplace")
         self.values: Inputs = {}
+        # Parts of one tensor, such as an engine's keys and values, stay so: the layout bears on the time.
+        owners: dict[int, str] = {}
         for name, value in sets.first.items():
-            parts = (other for other in self.values if _are_parts_of_one(value, sets.first[other]))
-            sibling = next((self.values[other] for other in parts if not {name, other} & set(self.inplace)), None)
-            self.values[name] = duplicate(value, sibling)
+            shareable = isinstance(value, Tensor) and name not in self.inplace
+            owner = owners.setdefault(value.untyped_storage().data_ptr(), name) if shareable else name
+            is_part = owner != name and value.data_ptr() != sets.first[owner].data_ptr()
+            self.values[name] = duplicate(value, self.values[owner] if is_part else None)
         self.memory = {name: raw(value) for name, value in self.values.items() if isinstance(value, Tensor)}
         self.layouts = {name: (layout(self.values[name]), self.values[name].data_ptr()) for name in self.memory}
         self.sources = dict(sets.first)
@@ -64,7 +70,9 @@ class Arguments:
             if (layout(value), value.data_ptr()) != self.layouts[name]:
                 raise Fault("violation", "changed-input", f"it changed its input {name}", {"input": name})
             if name in self.inplace:  # it may change the view, but not the memory beside it
-                source = duplicate(source).copy_(value) if self.memory[name].nbytes > value.nbytes else value
+                if self.memory[name].nbytes == value.nbytes:
+                    continue
+                bits(source := duplicate(source)).copy_(bits(value))
             if not torch.equal(self.memory[name], raw(source)):
                 what = f"wrote beside its input {name}" if name in self.inplace else f"changed its input {name}"
                 raise Fault("violation", "changed-input", f"it {what}", {"input": name})
@@ -77,7 +85,10 @@ class Caller:
         self.arguments = Arguments(sets)
         self.input_addresses = {memory.data_ptr() for memory in self.arguments.memory.values()}
         self.held: deque[list[Tensor]] = deque(maxlen=min(max(HELD_BYTES // max(sets.output_bytes, 1), 1), HELD_CALLS))
+        self.last_storages: list[weakref.ref[Any]] = []  # in place of outputs too large to hold
         self.reuses_output = False
+        if not self.arguments.memory:  # no input tells the solution its device
+            torch.set_default_device(sets.device)
         torch.manual_seed(derive_seed(sets.seed, sets.workload.name, "solution"))  # forked workers start alike
         if "torch._dynamo" in sys.modules:
             torch.compiler.reset()  # earlier shapes would change later times
@@ -87,8 +98,8 @@ class Caller:
         # Calls whose outputs are not wanted share the last slot, so that all are treated alike.
         slots = {number: slot for slot, number in enumerate(request.keep)}
         kept = {
-            name: torch.empty((len(slots) + 1, *shape), dtype=dtype, device=self.sets.device)
-            for name, (dtype, shape) in self.sets.outputs.items()
+            name: torch.empty((len(slots) + 1, *shape), dtype=holder(dtype), device=self.sets.device).view(dtype)
+            for name, (dtype, shape) in self.sets.forms(request.piece).items()
         }
         last_use = {chosen: number for number, chosen in enumerate(request.sets)}
         pool: dict[int, Inputs] = {}
@@ -104,7 +115,7 @@ class Caller:
             began = perf_counter()
             self.arguments.verify(self.arguments.outdated(inputs))
             run = self._planned(inputs, request.clock == "plans", clock.times)
-            snapshot = partial(self._snapshot, outputs, request.clock == "none")
+            snapshot = partial(self._snapshot, outputs, request.piece, request.clock == "none")
             if isinstance(clock, GraphReplay):
                 clock.follow(run)
             clock.measure(partial(self.arguments.write, inputs), partial(self._call, run), snapshot)
@@ -120,7 +131,7 @@ class Caller:
         self.arguments.verify(self.arguments.memory)
         if self.held and not self.reuses_output:
             self.reuses_output = not all(map(_still_spoilt, zip(*self.held, strict=False)))
-        data = {name: stack[:-1].flatten().view(torch.uint8).cpu().numpy().tobytes() for name, stack in kept.items()}
+        data = {name: _bytes_of(stack[:-1]) for name, stack in kept.items()}
         return Called(data, fingerprints, clock.times, seconds / len(request.sets), False, self.reuses_output)
 
     def _clock(self, request: Calls) -> NoClock | EventClock | WallClock | GraphReplay:
@@ -153,7 +164,7 @@ class Caller:
         # Unpacked while the clock runs, in case the container is lazy.
         return tuple(returned) if isinstance(returned, tuple | list) else (returned,)
 
-    def _snapshot(self, outputs: dict[str, Tensor], hold: bool, returned: tuple[Any, ...]) -> None:
+    def _snapshot(self, outputs: dict[str, Tensor], piece: Piece, hold: bool, returned: tuple[Any, ...]) -> None:
         if self.card:
             torch.cuda.set_stream(self.card.stream)
         names = self.sets.returned
@@ -162,25 +173,22 @@ class Caller:
             raise Fault("incorrect", "wrong-count", reason)
         values = dict(zip(names, returned, strict=False))
         for name, value in values.items():
-            _check_form(name, value, outputs[name])
+            _check_form(name, value, *self.sets.outputs[name], outputs[name].device)
         own = [value for value in values.values() if value.untyped_storage().data_ptr() not in self.input_addresses]
-        if hold:
+        if hold and piece.of > 1:
+            storages = [value.untyped_storage() for value in own]
+            self.reuses_output |= any(last() is storage for last in self.last_storages for storage in storages)
+            self.last_storages = list(map(weakref.ref, storages))
+        elif hold:
             earlier = {value.data_ptr() for values in self.held for value in values}
             self.reuses_output |= any(value.data_ptr() in earlier for value in own if value.numel())
             self.held.append(own)
         with torch.inference_mode():
             for name, output in outputs.items():
-                output.copy_(values[name] if name in values else self.arguments.values[name])
+                bits(output).copy_(piece.cut(bits(values[name] if name in values else self.arguments.values[name])))
             # The allocator will hand this memory out again, and it must hold no right answer then.
             for value in own:
-                _spoil(value)
-
-
-def _are_parts_of_one(first: Any, second: Any) -> bool:
-    """As the keys and values of an engine's cache are. They stay so, since the layout bears on the time."""
-    if not (isinstance(first, Tensor) and isinstance(second, Tensor)) or first.data_ptr() == second.data_ptr():
-        return False
-    return first.untyped_storage().data_ptr() == second.untyped_storage().data_ptr()
+                _spoil(bits(value))
 
 
 def made(make: Callable[[], Any]) -> Any:
@@ -193,24 +201,31 @@ def made(make: Callable[[], Any]) -> Any:
         raise Fault("error", "broke-inputs", f"after it had run, making inputs raised {error!r}") from None
 
 
+def _bytes_of(stack: Tensor) -> bytes:
+    return bits(stack).flatten().view(torch.uint8).cpu().numpy().tobytes()
+
+
 def _spoil(value: Tensor) -> Tensor:
-    return Tensor.fill_(value, float("nan") if value.is_floating_point() else -99)
+    """Bits that are all set are NaN in most kinds of float8."""
+    return Tensor.fill_(
+        value, float("nan") if value.is_floating_point() else 255 if value.dtype == torch.uint8 else -99
+    )
 
 
 def _still_spoilt(values: tuple[Tensor, ...]) -> bool:
-    joined = torch.cat([value.reshape(-1) for value in values])
+    joined = torch.cat([bits(value).reshape(-1) for value in values])
     return bool(joined.isnan().all()) if joined.is_floating_point() else torch.equal(joined, _spoil(joined.clone()))
 
 
-def _check_form(name: str, value: Any, wanted: Tensor) -> None:
+def _check_form(name: str, value: Any, dtype: torch.dtype, shape: tuple[int, ...], device: torch.device) -> None:
     if not isinstance(value, Tensor):
         raise Fault("incorrect", "wrong-type", f"{name} is a {type(value).__name__}, not a tensor", {"output": name})
     if type(value) is not Tensor:
         reason = f"{name} is a {type(value).__name__}; a subclass of Tensor could put off its work"
         raise Fault("violation", "tensor-subclass", reason, {"output": name})
-    for quality in "layout", "shape", "dtype", "device":
-        got, expected = getattr(value, quality), getattr(wanted, quality)
-        if got != expected:
-            got, expected = (str(list(x) if quality == "shape" else x) for x in (got, expected))
+    qualities: dict[str, Any] = {"layout": torch.strided, "shape": shape, "dtype": dtype, "device": device}
+    for quality, wanted in qualities.items():
+        if (found := getattr(value, quality)) != wanted:
+            got, expected = (str(list(x) if quality == "shape" else x) for x in (found, wanted))
             place: Place = {"output": name, "got": got, "expected": expected}
             raise Fault("incorrect", f"wrong-{quality}", f"{name} has {quality} {got}, not {expected}", place)

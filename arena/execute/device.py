@@ -1,6 +1,7 @@
 """The device of a run: its name, its lock and what disturbs it."""
 
 import logging
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -34,12 +35,13 @@ class Device:
             self.versions["triton"] = version("triton")
         if self.type == "cuda":
             self._open_card(int(index or 0))
+        elif not wanted and (reason := _unusable_card()):
+            log.warning("The CPU is used%s", reason)
 
     def _open_card(self, index: int) -> None:
-        if index >= torch.cuda.device_count():
-            raise UsageError(
-                f"--device cuda:{index}: torch {torch.__version__} sees {torch.cuda.device_count()} CUDA cards"
-            )
+        if index >= torch.cuda.device_count() or not torch.cuda.is_available():
+            seen = f"torch {torch.__version__} sees {torch.cuda.device_count()} CUDA cards"
+            raise UsageError(f"--device cuda:{index}: {seen}{_unusable_card()}")
         if torch.version.hip:
             raise UsageError(f"cuda:{index} is an AMD card, and the clock needs NVIDIA's driver; give --device cpu")
         properties = torch.cuda.get_device_properties(index)
@@ -91,3 +93,17 @@ class Device:
             if len(pynvml.nvmlDeviceGetComputeRunningProcesses(self.handle)) > 2:
                 return "another process was on the card"
         return None
+
+
+def _unusable_card() -> str:
+    """The end of a sentence, if the driver has a card that torch cannot use."""
+    if torch.cuda.is_available() or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return ""
+    try:
+        pynvml.nvmlInit()
+        name = pynvml.nvmlDeviceGetName(pynvml.nvmlDeviceGetHandleByIndex(0))
+        major, minor = divmod(pynvml.nvmlSystemGetCudaDriverVersion() // 10, 100)
+    except pynvml.NVMLError:
+        return ""
+    build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU alone"
+    return f"; torch cannot use the {name}: it is built for {build}, and the driver supports CUDA {major}.{minor}"

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import torch
@@ -14,6 +14,7 @@ log = logging.getLogger("arena")
 
 CALLS = 21
 MEMORY_BOUND_FLOPS_A_BYTE = 10  # below this, arithmetic is no limit on any card
+LARGEST_READ = 4 << 30  # more bytes take longer in proportion
 
 
 class Floor(NamedTuple):
@@ -22,10 +23,11 @@ class Floor(NamedTuple):
 
 
 def measure(cost: Cost, device: str) -> Floor:
-    data = torch.ones(max(int(cost.bytes) // 4, 1), device=device)
+    data = torch.ones(max(int(min(cost.bytes, LARGEST_READ)) // 4, 1), device=device)
     floor = _time(data.sum if device == "cpu" else _reader(data), device)
+    floor = floor._replace(us=floor.us * max(cost.bytes / LARGEST_READ, 1))
     if cost.flops > MEMORY_BOUND_FLOPS_A_BYTE * cost.bytes:
-        return floor._replace(us=max(floor.us, cost.flops / _flops_a_microsecond(device)))
+        return floor._replace(us=max(floor.us, cost.flops / _flops_a_microsecond(device, cost.dtype or torch.bfloat16)))
     return floor
 
 
@@ -41,10 +43,30 @@ def _reader(data: torch.Tensor) -> Callable[[], object]:
 
 
 @cache
-def _flops_a_microsecond(device: str) -> float:
-    size, dtype = (1024, torch.float32) if device == "cpu" else (8192, torch.bfloat16)
-    left, right = torch.randn(2, size, size, dtype=dtype, device=device, generator=torch.Generator(device))
-    return 2 * size**3 / _time(lambda: left @ right.T, device).us
+def _flops_a_microsecond(device: str, dtype: torch.dtype) -> float:
+    """Of a large product, in the fastest format that holds the dtype. For float32 on a card that is TF32."""
+    real = dtype.to_real() if dtype.is_complex else dtype
+    size = 1024 if device == "cpu" else 8192
+    left, right = torch.randn(2, size, size, device=device, generator=torch.Generator(device))
+    capability = (0, 0) if device == "cpu" else torch.cuda.get_device_capability(device)
+    product: Callable[..., object] = torch.mm
+    if real.itemsize == 8:
+        held = torch.float64
+    elif real.itemsize == 4 or device == "cpu":
+        held = torch.float32
+    elif real.itemsize == 1 and capability >= (8, 9):  # there, int8 has the rate of float8
+        held, one = torch.float8_e4m3fn, torch.ones((), device=device)
+        product = partial(torch._scaled_mm, scale_a=one, scale_b=one, out_dtype=torch.bfloat16, use_fast_accum=True)
+    elif real.itemsize == 1 and not real.is_floating_point:
+        held, product = torch.int8, torch._int_mm
+    else:
+        held = torch.bfloat16
+    before, torch.backends.cuda.matmul.fp32_precision = torch.backends.cuda.matmul.fp32_precision, "tf32"
+    try:
+        rate = 2 * size**3 / _time(partial(product, left.to(held), right.to(held).T), device).us
+    finally:
+        torch.backends.cuda.matmul.fp32_precision = before
+    return 2 * rate if real == torch.float4_e2m1fn_x2 and capability >= (10, 0) else rate
 
 
 def _time(work: Callable[[], object], device: str) -> Floor:

@@ -12,11 +12,13 @@ import torch
 from safetensors.torch import load_file
 from torch import Tensor
 
+from arena import dtypes
 from arena.describe import sizes
 from arena.describe.problem import OPTIONS, Problem, Workload
 from arena.describe.spec import Spec
 from arena.errors import UsageError, unknown
 from arena.execute.defaults import torch_defaults
+from arena.pieces import Piece
 
 Inputs = dict[str, Any]
 
@@ -55,7 +57,8 @@ def duplicate(value: Any, sibling: Tensor | None = None) -> Any:
     if not isinstance(value, Tensor):
         return value
     storage = value.untyped_storage().clone() if sibling is None else sibling.untyped_storage()
-    return value.new_empty(0).set_(storage, value.storage_offset(), value.shape, value.stride())
+    copy = dtypes.bits(value).new_empty(0).set_(storage, value.storage_offset(), value.shape, value.stride())
+    return copy.view(value.dtype) if copy.dtype != value.dtype else copy
 
 
 def seeded(problem: Problem, inputs: Inputs, seed: int, on_device: bool = False) -> Inputs:
@@ -63,7 +66,8 @@ def seeded(problem: Problem, inputs: Inputs, seed: int, on_device: bool = False)
     found = dict(inputs)
     for name in problem.inputs_with("seed"):
         if isinstance(inputs[name], Tensor):
-            found[name] = duplicate(inputs[name]).add_(seed)
+            found[name] = duplicate(inputs[name])
+            dtypes.bits(found[name]).add_(seed)
         elif inputs[name] is not None:
             found[name] = torch.tensor(seed, device="cuda") if on_device else seed
     return found
@@ -83,6 +87,10 @@ def fingerprint(inputs: Inputs) -> int:
     return derive_seed([int(raw(value).sum()) for value in inputs.values() if isinstance(value, Tensor)])
 
 
+def form(tensor: Tensor) -> str:
+    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+
+
 def layout(value: Any) -> Any:
     if not isinstance(value, Tensor):
         return value
@@ -98,6 +106,7 @@ def check_arguments(problem: Problem, reference: ModuleType, workload: Workload)
     if workload.ranges:
         keys += [*workload.ranges.values, *workload.ranges.varying, *workload.ranges.derived]
     known = [*parameters, *problem.axes, *(name for name, spec in problem.inputs.items() if spec.shape is None)]
+    known += [name for name, spec in problem.inputs.items() if len(spec.dtypes) > 1]
     for key in keys:
         if key not in known and not _takes_anything(parameters):
             raise UsageError(f"{where}: {unknown('key', key, [*known, *OPTIONS])}")
@@ -131,12 +140,17 @@ class InputSets:
         self.outputs: dict[str, tuple[torch.dtype, tuple[int, ...]]] = {}
         for name, spec in problem.outputs.items():
             if spec.exists(self.first):
-                self.outputs[name] = getattr(torch, spec.dtypes[0]), self._shape(name, spec, self.sizes)
+                dtype = self.first[spec.follows].dtype if spec.follows else getattr(torch, spec.dtypes[0])
+                self.outputs[name] = dtype, self._shape(name, spec, self.sizes)
         self.returned = list(self.outputs)
         for name in problem.inputs_with("inplace"):
             if self.first[name] is not None:
                 self.outputs[name] = self.first[name].dtype, tuple(self.first[name].shape)
         self.output_bytes = sum(dtype.itemsize * math.prod(shape) for dtype, shape in self.outputs.values())
+
+    def forms(self, piece: Piece) -> dict[str, tuple[torch.dtype, tuple[int, ...]]]:
+        """The dtype and shape of that piece of each output."""
+        return {name: (dtype, piece.shape(shape)) for name, (dtype, shape) in self.outputs.items()}
 
     def make(self, number: int) -> Inputs:
         if number == 0:
@@ -157,6 +171,7 @@ class InputSets:
         rng = torch.Generator(self.device).manual_seed(derive_seed(self.seed, self.workload.name, number))
         values = self.workload.values_of(number)
         given = {name: value for name, value in values.items() if name in self.problem.inputs}
+        chosen = {name: given.pop(name) for name in list(given) if given[name] in self.problem.inputs[name].dtypes}
         with self.device, torch_defaults():
             if hasattr(self.reference, "make_inputs") and not self.workload.recorded:
                 wanted = _parameters(self.reference)
@@ -167,7 +182,11 @@ class InputSets:
             for name in given.keys() - self.problem.inputs.keys():
                 raise ValueError(unknown("input", name, self.problem.inputs))
             specs = self.problem.inputs.items()
-            inputs = {name: given[name] if name in given else self._default(name, spec, rng) for name, spec in specs}
+            inputs: Inputs = {}
+            for name, spec in specs:
+                followed = getattr(inputs.get(spec.follows or ""), "dtype", None)
+                dtype = followed or getattr(torch, chosen.get(name, spec.dtypes[0]), None)
+                inputs[name] = given[name] if name in given else self._default(name, spec, dtype, rng)
             if self.workload.rows:
                 inputs |= self._part(inputs, torch.tensor(self.workload.rows))
             return {name: self._shard(spec, inputs[name]) for name, spec in specs}
@@ -177,7 +196,7 @@ class InputSets:
             return self.reference.select(inputs, rows)
         dimensions = {name: spec.dimension(self.problem.independent) for name, spec in self.problem.inputs.items()}
         cut = {name: along for name, along in dimensions.items() if along is not None and inputs[name] is not None}
-        return {name: inputs[name].index_select(along, rows) for name, along in cut.items()}
+        return {name: _rows_of(inputs[name], along, rows) for name, along in cut.items()}
 
     def _shard(self, spec: Spec, value: Any) -> Any:
         """A view, so that the fingerprint stays that of the whole."""
@@ -188,7 +207,7 @@ class InputSets:
         dimension = spec.dimension(self.problem.sharded)
         return value if dimension is None or value is None else value.chunk(self.group.size, dimension)[self.group.rank]
 
-    def _default(self, name: str, spec: Spec, rng: torch.Generator) -> Any:
+    def _default(self, name: str, spec: Spec, dtype: Any, rng: torch.Generator) -> Any:
         if "optional" in spec.roles:
             return None
         if spec.shape is None:
@@ -197,11 +216,8 @@ class InputSets:
             raise UsageError(
                 f"{self.problem.file}: {self.workload.kind}.{self.workload.name}: needs a value for {name!r}"
             )
-        dtype, shape = getattr(torch, spec.dtypes[0]), self._shape(name, spec, self.workload.values)
-        if dtype.is_floating_point:
-            return torch.randn(shape, generator=rng).to(dtype)
-        limit = 2 if dtype == torch.bool else torch.iinfo(dtype).max // 2 if "seed" in spec.roles else 128
-        return torch.randint(limit, shape, generator=rng, dtype=dtype)
+        limit = (1 << 8 * dtype.itemsize - 2) - 1 if "seed" in spec.roles else 128
+        return dtypes.random(self._shape(name, spec, self.workload.values), dtype, rng, limit)
 
     def _shape(self, name: str, spec: Spec, known: Mapping[str, Any]) -> tuple[int, ...]:
         for axis in spec.names:
@@ -226,9 +242,14 @@ def bind_axes(problem: Problem, inputs: Inputs, known: Mapping[str, Any]) -> dic
     for name, spec in given.items():
         if spec.shape is not None:
             dtype, shape = str(inputs[name].dtype).removeprefix("torch."), tuple(inputs[name].shape)
-            if dtype not in spec.dtypes or set(spec.names) - axes.keys() or shape != spec.sizes(axes):
-                raise ValueError(f"{name} is {dtype}{list(shape)}, but the definition says {spec}")
+            fits = inputs[name].dtype == inputs[spec.follows].dtype if spec.follows else dtype in spec.dtypes
+            if not fits or set(spec.names) - axes.keys() or shape != spec.sizes(axes):
+                raise ValueError(f"{name} is {form(inputs[name])}, but the definition says {spec}")
     return axes
+
+
+def _rows_of(tensor: Tensor, dimension: int, rows: Tensor) -> Tensor:
+    return dtypes.bits(tensor).index_select(dimension, rows).view(tensor.dtype)
 
 
 def _parameters(reference: ModuleType) -> dict[str, inspect.Parameter]:

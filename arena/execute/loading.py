@@ -7,7 +7,9 @@ import importlib
 import itertools
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import module_from_spec
 from pathlib import Path
 from types import CodeType, ModuleType
 
@@ -29,11 +31,22 @@ class _Finder:
         return spec
 
 
-def import_file(file: Path) -> ModuleType:
+def import_file(file: Path, links: Path | None = None) -> ModuleType:
+    """A link in the folder `links` lets a spawned process import the package too."""
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
     package = ModuleType(f"{_PREFIX}{next(_numbers)}")
     package.__path__ = [str(file.parent)]
     sys.modules[package.__name__] = package
+    if links:
+        with suppress(FileExistsError):
+            (links / package.__name__).symlink_to(file.parent)
+        sys.path.append(str(links))
     importlib.invalidate_caches()
+    if "." in file.stem:  # an import would take it for a subpackage
+        name = f"{package.__name__}.run"
+        module = sys.modules[name] = module_from_spec(ModuleSpec(name, loader := _SourceOnly(name, str(file))))
+        module.__file__ = str(file)
+        loader.exec_module(module)
+        return module
     return importlib.import_module(f"{package.__name__}.{file.stem}")

@@ -13,6 +13,7 @@ from msgspec import Meta, Struct
 from arena.describe.problem import Problem, Workload
 from arena.describe.solution import Solution
 from arena.errors import FailedStatus, Place
+from arena.pieces import WHOLE, Piece
 
 MAX_REPLY_BYTES = 1 << 20  # beyond the outputs that were asked for
 MAX_TEXT = 8000
@@ -60,10 +61,20 @@ class Calls(Struct, tag=True):
     keep: list[int]  # the calls whose outputs come back
     clock: Clock = "none"
     chained: bool = False
+    piece: Piece = WHOLE  # of each output
+
+
+class Apply(Struct, tag=True):
+    """Calls a function of the arena that runs untrusted code, for its answer alone."""
+
+    module: str
+    function: str
+    arguments: list[Any]
 
 
 class Ready(Struct, tag=True):
     files: Files = {}
+    answer: Any = None
 
 
 class Times(Struct):
@@ -93,7 +104,7 @@ class Failed(Struct, tag=True):
     files: Files = {}
 
 
-Request = Start | Load | Calls | Compile
+Request = Start | Load | Calls | Compile | Apply
 Reply = Ready | Called | Failed
 
 

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from arena.describe.problem import Problem
+from arena.dtypes import bits
 from arena.errors import Fault
 from arena.execute.inputs import Inputs, call, layout
+from arena.execute.loading import import_file
 
 Run = Callable[..., Any]
 
@@ -29,7 +31,8 @@ class Planner:
 
     def run_for(self, inputs: Inputs, afresh: bool = False) -> Run:
         identities = [self._identity(name, value) for name, value in inputs.items()]
-        same = identities == self._identities and all(torch.equal(inputs[n], v) for n, v in self._known_values.items())
+        known = self._known_values.items()
+        same = identities == self._identities and all(torch.equal(bits(inputs[name]), value) for name, value in known)
         if self._run and same and not afresh:
             return self._run
         if all(name in self.shown or value is None for name, value in inputs.items()):
@@ -37,7 +40,8 @@ class Planner:
             raise Fault("error", "cannot-plan", reason)
         self._run = None
         self._seen = {name: value if name in self.shown else _hidden(value) for name, value in inputs.items()}
-        self._known_values = {name: inputs[name].clone() for name in self.known if isinstance(inputs[name], Tensor)}
+        tensors = [name for name in self.known if isinstance(inputs[name], Tensor)]
+        self._known_values = {name: bits(inputs[name]).clone() for name in tensors}
         run = call(self.problem, self.make_run, self._seen)
         if not callable(run):
             raise Fault("error", "no-run", f"`make_run` returned a {type(run).__name__}, not a function")
@@ -59,11 +63,14 @@ class Planner:
 
 
 def entry_point(problem: Problem, module: ModuleType) -> Run:
-    """A solution's own `run`, or else a Planner."""
+    """A solution's own `run`, or a Planner, or what the reference's `adapt` makes of its module."""
     if callable(getattr(module, "run", None)):
         return module.run
     if callable(getattr(module, "make_run", None)):
         return Planner(problem, module.make_run)
+    adapt = getattr(import_file(problem.reference), "adapt", None)
+    if adapt and (adapted := adapt(module)):
+        return adapted
     raise Fault("error", "no-run", "run.py defines no function `run`, and no `make_run`")
 
 

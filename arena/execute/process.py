@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
@@ -16,11 +17,30 @@ from typing import Any, Self
 from arena.errors import Fault
 from arena.execute import messages
 from arena.execute.messages import MAX_REPLY_BYTES, MAX_TEXT, Failed, Files, Request
+from arena.execute.sandbox import Sandbox
+from arena.files import stays_inside
 
 STOP_SECONDS = 30
+POLL_SECONDS = 0.25
 _PR_SET_PDEATHSIG = 1
 # Fresh pages for each large tensor cost more than the arithmetic, and threads that spin starve on a busy machine.
 _STEADY_ON_A_CPU = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 30), "GOMP_SPINCOUNT": "3000"}
+
+
+class _Stopwatch:
+    """Counts the seconds that are spent waiting for workers. A gap means that the judge was suspended, or busy."""
+
+    def __init__(self) -> None:
+        self.total, self.last, self.lock = 0.0, time.monotonic(), threading.Lock()
+
+    def __call__(self) -> float:
+        with self.lock:
+            before, self.last = self.last, time.monotonic()
+            self.total += min(self.last - before, 2 * POLL_SECONDS)
+            return self.total
+
+
+waited_seconds = _Stopwatch()
 
 
 def die_with_parent() -> None:
@@ -44,28 +64,34 @@ def importing_torch() -> Iterator[None]:
 
 
 class ForkServer:
-    """Has one worker at a time, so that it knows whose descendants to end."""
+    """Has a supervisor for each rank, and each of those has one worker at a time."""
 
-    def __init__(self) -> None:
-        self.siblings: list[ForkServer] = []
+    def __init__(self, sandbox: Sandbox | None = None) -> None:
+        self.sandbox = sandbox
         self._launch()
 
-    def with_siblings(self, count: int) -> list["ForkServer"]:
-        self.siblings += [ForkServer() for _ in range(count - 1 - len(self.siblings))]
-        return [self, *self.siblings][:count]
+    def move_into(self, sandbox: Sandbox) -> None:
+        self._end()
+        self.sandbox = sandbox
+        self._launch()
 
     def _launch(self) -> None:
+        self.supervisors: dict[int, socket.socket] = {}
         self.control, theirs = socket.socketpair()
-        self.control.settimeout(STOP_SECONDS)
         program = (
-            f"import sys; sys.path[:] = {sys.path!r}; from arena.execute.process import importing_torch\n"
+            f"{self.sandbox.restrict() if self.sandbox else ''}import sys; sys.path[:] = {_import_path()!r}\n"
+            "from arena.execute.process import importing_torch\n"
             "with importing_torch(): from arena.execute.server import main\n"
             f"main({theirs.fileno()})"
         )
+        command = [sys.executable, "-u", "-c", program]
         with theirs:
+            if self.sandbox:
+                self.process = self.sandbox.start(command, _STEADY_ON_A_CPU, theirs.fileno())
+                return
             # Detached from the terminal, so that Ctrl-C reaches only the judge.
             self.process = subprocess.Popen(
-                [sys.executable, "-u", "-c", program],
+                command,
                 pass_fds=[theirs.fileno()],
                 env=_STEADY_ON_A_CPU | dict(os.environ),
                 stdin=subprocess.DEVNULL,
@@ -73,21 +99,32 @@ class ForkServer:
                 start_new_session=True,
             )
 
-    def fork(self, channel: int, log: int) -> None:
-        socket.send_fds(self.control, [b"+"], [channel, log])
+    def fork(self, rank: int, channel: int, log: int) -> None:
+        if rank == 0 and self.process.poll() is not None:
+            self._end()
+            self._launch()
+        with contextlib.suppress(OSError):  # the first reply will say that it has died
+            if rank not in self.supervisors:
+                self.supervisors[rank], theirs = socket.socketpair()
+                self.supervisors[rank].settimeout(STOP_SECONDS)
+                with theirs:
+                    socket.send_fds(self.control, [b"+"], [theirs.fileno()])
+            socket.send_fds(self.supervisors[rank], [b"+"], [channel, log])
 
-    def stop_worker(self) -> int | None:
-        """Its exit code, unless it took the server with it."""
+    def stop_worker(self, rank: int) -> int | None:
+        """Its exit code, unless it took its supervisor with it."""
         with contextlib.suppress(OSError):
-            self.control.sendall(b"-")
-            if answer := self.control.recv(2):
+            self.supervisors[rank].sendall(b"-")
+            if answer := self.supervisors[rank].recv(2):
                 return int.from_bytes(answer, signed=True)
         self._end()
-        self._launch()
         return None
 
     def _end(self) -> None:
-        self.control.close()
+        if self.control.fileno() < 0:
+            return
+        for control in self.control, *self.supervisors.values():
+            control.close()
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.wait()
@@ -96,18 +133,25 @@ class ForkServer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for server in self, *self.siblings:
-            server._end()
+        self._end()
+
+
+def _import_path() -> list[str]:
+    """A sandbox starts in another folder."""
+    return [os.path.abspath(entry) for entry in sys.path]
 
 
 class WorkerProcess:
-    def __init__(self, server: ForkServer) -> None:
+    def __init__(self, server: ForkServer, rank: int = 0) -> None:
         self.server: ForkServer | None = server
+        self.rank, self.sandbox = rank, server.sandbox
+        if self.sandbox and self.sandbox.expired:
+            raise Fault("timeout", "past-limit", f"it passed the sandbox's limit of {self.sandbox.limits.seconds} s")
         self.channel, theirs = socket.socketpair()
         self.channel.settimeout(STOP_SECONDS)
         self.log_pipe, log_end = os.pipe()
         with theirs:
-            server.fork(theirs.fileno(), log_end)
+            server.fork(rank, theirs.fileno(), log_end)
         os.close(log_end)
         os.set_blocking(self.log_pipe, False)
         self.log = bytearray()
@@ -127,7 +171,8 @@ class WorkerProcess:
             raise self._death() from None
         except ValueError as error:
             raise Fault("error", "bad-reply", f"its worker sent something that is no reply: {error}") from None
-        self.files = reply.files
+        # The judge will read the files that are named here, and must not reach further than the worker could.
+        self.files = {name: own for name, own in reply.files.items() if not self.sandbox or _is_shown(name)}
         if isinstance(reply, Failed):
             raise Fault(reply.status, reply.code, reply.reason, reply.place, reply.traceback)
         return reply
@@ -160,6 +205,9 @@ class WorkerProcess:
 
     def _death(self) -> Fault:
         code = self.stop()
+        if self.sandbox and self.sandbox.breach:
+            reason = f"it passed the sandbox's limit of {self.sandbox.breach}"
+            return Fault("timeout" if self.sandbox.expired else "error", "past-limit", reason)
         if code is None:
             return Fault("error", "crashed", "it killed its worker's parent")
         if code >= 0:
@@ -173,11 +221,16 @@ class WorkerProcess:
         if server is None:
             return None
         try:
-            return server.stop_worker()
+            return server.stop_worker(self.rank)
         finally:
             self.drain_log()
             self.channel.close()
             os.close(self.log_pipe)
+
+
+def _is_shown(name: str) -> bool:
+    root, _, path = name.partition(":")
+    return root in ("solution", "reference", "library", "adapters") and stays_inside(path)
 
 
 def first_to_speak(workers: Sequence[WorkerProcess], deadline: float) -> WorkerProcess:
@@ -187,8 +240,8 @@ def first_to_speak(workers: Sequence[WorkerProcess], deadline: float) -> WorkerP
     poller = select.poll()
     for descriptor in channels | logs:
         poller.register(descriptor, select.POLLIN)
-    while (left := deadline - time.monotonic()) > 0:
-        for descriptor, _ in poller.poll(min(left, 60) * 1000):
+    while (left := deadline - waited_seconds()) > 0:
+        for descriptor, _ in poller.poll(min(left, POLL_SECONDS) * 1000):
             if descriptor in channels:
                 return channels[descriptor]
             if not logs[descriptor].drain_log():

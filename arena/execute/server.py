@@ -1,4 +1,4 @@
-"""The fork server. It imports torch once, forks a worker on request, and ends all that the worker started.
+"""The fork server. It imports torch once, and forks supervisors. Each forks workers, and ends all that they started.
 
 It runs no tensor operation and never imports triton: a fork would inherit a dead thread pool,
 and an interpreter switch that can no longer be set.
@@ -24,8 +24,19 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def main(descriptor: int) -> None:
-    """Each byte from the judge starts a worker or stops it. The answer to a stop is the exit code."""
+    """All ranks descend from this one process, so that they share its sandbox."""
     control = socket.socket(fileno=descriptor)
+    with contextlib.suppress(ConnectionError):
+        while descriptors := socket.recv_fds(control, 1, 1)[1]:
+            if os.fork() == 0:
+                control.close()
+                _supervise(socket.socket(fileno=descriptors[0]))
+            os.close(descriptors[0])
+    os._exit(0)
+
+
+def _supervise(control: socket.socket) -> None:
+    """Each byte from the judge starts a worker or stops it. The answer to a stop is the exit code."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # so that daemons stay our descendants
     with contextlib.suppress(ConnectionError):
         while descriptors := socket.recv_fds(control, 1, 2)[1]:
@@ -35,7 +46,7 @@ def main(descriptor: int) -> None:
                 _become_worker(*descriptors)
             for inherited in descriptors:
                 os.close(inherited)
-            code = _supervise(pid, control)
+            code = _outlast(pid, control)
             control.recv(1)
             control.sendall(code.to_bytes(2, signed=True))
     os._exit(0)
@@ -58,7 +69,7 @@ def _become_worker(channel: int, log: int) -> None:
         os._exit(1)
 
 
-def _supervise(pid: int, control: socket.socket) -> int:
+def _outlast(pid: int, control: socket.socket) -> int:
     """Waits until the worker ends, or the judge speaks or dies. Then no descendant is left."""
     while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
         if select.select([control], [], [], 0.02)[0]:

@@ -3,19 +3,22 @@
 import dis
 import fcntl
 import hashlib
+import importlib
 import os
 import random
 import socket
 import sys
+import tempfile
 import traceback
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
+import msgspec
 import numpy
 import torch
 
-from arena.describe.solution import missing_module
+from arena.describe.solution import entry_file, missing_module
 from arena.describe.staleness import ADAPTERS, LIBRARY, Roots
 from arena.errors import Fault
 from arena.execute import messages
@@ -25,7 +28,7 @@ from arena.execute.guards import Guard
 from arena.execute.inputs import Group, InputSets, derive_seed, is_out_of_memory, return_spare_memory
 from arena.execute.interpreter import BrokenTriton, Interpreter
 from arena.execute.loading import import_file
-from arena.execute.messages import Called, Calls, Compile, Failed, Load, Ready, Reply, Request, Start, clip
+from arena.execute.messages import Apply, Called, Calls, Compile, Failed, Load, Ready, Reply, Request, Start, clip
 from arena.execute.planning import Planner, entry_point
 from arena.execute.timer import card
 from arena.execute.usage import Usage
@@ -62,6 +65,10 @@ class Worker:
     def answer(self, request: Request) -> Reply:
         if isinstance(request, Calls):
             return self._call(request)
+        if isinstance(request, Apply):
+            function = getattr(importlib.import_module(request.module), request.function)
+            types = list(get_type_hints(function).values())
+            return Ready(answer=function(*map(msgspec.convert, request.arguments, types)))
         if isinstance(request, Compile):
             self._compile(request)
         elif isinstance(request, Load):
@@ -86,11 +93,12 @@ class Worker:
         self.start, self.folder = start, start.solution.folder
         if module := missing_module(start.solution):
             raise Fault("skipped", "missing-module", f"it needs the module {module}")
-        _use_own_build_folders(self.folder)
+        self.build_folder = _use_own_build_folders(self.folder)
         self.interpreter = None if card(start.device) else Interpreter()
         self.group = Group(start.rank, start.ranks)
         if start.ranks > 1:
             os.environ.update(GLOO_SOCKET_IFNAME="lo", TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES="1")
+            Path(start.meeting_file).parent.mkdir(parents=True, exist_ok=True)  # a sandbox has a /tmp of its own
             store = torch.distributed.FileStore(start.meeting_file, start.ranks)
             torch.distributed.init_process_group("gloo", store=store, rank=start.rank, world_size=start.ranks)
             torch.set_num_threads(max(torch.get_num_threads() // start.ranks, 1))
@@ -101,7 +109,7 @@ class Worker:
         self.guard = Guard()
 
     def _load(self) -> None:
-        module = import_file(Path(self.folder, "run.py"))
+        module = import_file(entry_file(self.folder), links=self.build_folder)
         self.guard.check()
         self.run = entry_point(self.start.problem, module)
 
@@ -140,7 +148,18 @@ class Worker:
         if type(error).__name__ == "InterpreterError" and "AssertionError" not in summary:
             return Failed("error", "interpreter", clip(summary), {}, trace)  # the judge will ask the compiler
         code = "out-of-memory" if is_out_of_memory(error) else "raised"
-        return Failed("error", code, clip(summary), {}, trace)
+        return Failed("error", code, clip(summary + self._hint(error)), {}, trace)
+
+    def _hint(self, error: BaseException) -> str:
+        """A solution's folder is neither on the path nor the current one, as it would not be in an engine."""
+        folder = entry_file(self.folder).parent
+        module = error.name if isinstance(error, ModuleNotFoundError) else None
+        if module and (os.path.isdir(folder / module) or os.path.exists(folder / f"{module}.py")):
+            return f". Import a sibling as `from . import {module}`"
+        file = error.filename if isinstance(error, FileNotFoundError) else None
+        if isinstance(file, str) and not os.path.isabs(file) and os.path.exists(folder / file):
+            return f". Name a file beside the solution as `Path(__file__).parent / {file!r}`"
+        return ""
 
     def _owns(self, filename: str) -> bool:
         return any(map(Path(filename).is_relative_to, (self.folder, LIBRARY, ADAPTERS)))
@@ -167,10 +186,15 @@ def _seed_hosts(seed: int, purpose: str) -> None:
     torch.manual_seed(seed)
 
 
-def _use_own_build_folders(folder: str) -> None:
+def _use_own_build_folders(folder: str) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     root = cache / "kernel-arena" / hashlib.sha256(os.fsencode(folder)).hexdigest()[:16]
-    root.mkdir(parents=True, exist_ok=True)
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=root).close()
+    except OSError as error:
+        print(f"{root}: {error.strerror}, so nothing that is compiled will be kept")
+        root = Path(tempfile.mkdtemp(prefix="kernel-arena-"))
     os.environ.update({variable: str(root / name) for variable, name in _BUILD_FOLDERS.items()})
     # A killed extension build leaves a lock that blocks every later one. It is stale if no other worker is here.
     presence = os.open(root, os.O_RDONLY)
@@ -181,3 +205,4 @@ def _use_own_build_folders(folder: str) -> None:
     except BlockingIOError:
         pass
     fcntl.flock(presence, fcntl.LOCK_SH)
+    return root

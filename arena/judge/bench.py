@@ -9,7 +9,6 @@ from arena.errors import Fault
 from arena.execute.device import Device
 from arena.execute.inputs import check_arguments, return_spare_memory
 from arena.execute.loading import import_file
-from arena.execute.process import ForkServer
 from arena.execute.usage import Usage
 from arena.judge.job import Job
 from arena.judge.oracle import Oracle, blaming_reference
@@ -18,8 +17,8 @@ KEPT_BYTES = 1 << 30  # of expected values
 
 
 class Bench:
-    def __init__(self, job: Job, device: Device, server: ForkServer) -> None:
-        self.problem, self.device, self.server = job.problem, device, server
+    def __init__(self, job: Job, device: Device) -> None:
+        self.problem, self.device = job.problem, device
         self.usage = Usage(staleness.Roots(job.workspace, job.problem, None))
         with blaming_reference(job.problem, "to load"), self.usage.watching():
             self.reference = import_file(job.problem.reference)
@@ -47,6 +46,8 @@ def obstacle(problem: Problem, workload: Workload, device: Device) -> Fault | No
     if not problem.runs_on(device.hardware, workload):
         return Fault("skipped", "too-large", f"inputs over {CPU_INPUT_BYTES >> 20} MiB are left out on a CPU")
     # The judge and each worker hold a set and are making another.
-    if problem.input_bytes(workload) * 2 * (1 + workload.ranks) > device.free_bytes():
+    if (held := problem.input_bytes(workload) * 2 * (1 + workload.ranks)) > device.free_bytes():
         return Fault("skipped", "no-memory", "the inputs do not fit in memory")
+    if held + 2 * problem.output_bytes(workload.values) > device.free_bytes():
+        return Fault("skipped", "no-memory", "the outputs do not fit in memory")
     return None

@@ -9,8 +9,10 @@ from torch import Tensor
 
 from arena.checks import tensors
 from arena.checks.sampler import Sample
+from arena.dtypes import bits
 from arena.errors import Fault, HarnessError
 from arena.judge.oracle import POOL, Expectation, Oracle
+from arena.pieces import WHOLE, Piece
 
 Item = TypeVar("Item")
 
@@ -23,14 +25,17 @@ class Outputs(NamedTuple):
     sets: list[int]
     seeds: list[int]
     stacks: dict[str, Tensor]  # [calls, *shape]
+    piece: Piece = WHOLE
 
     def of_call(self, call: int) -> dict[str, Tensor]:
         return {name: stack[call] for name, stack in self.stacks.items()}
 
     def on_sets(self, numbers: Sequence[int]) -> "Outputs":
         calls = [call for call, number in enumerate(self.sets) if number in numbers]
-        stacks = {name: stack[calls] if len(calls) < len(stack) else stack for name, stack in self.stacks.items()}
-        return Outputs([self.sets[call] for call in calls], [self.seeds[call] for call in calls], stacks)
+        if len(calls) == len(self.sets):
+            return self
+        stacks = {name: bits(stack)[calls].view(stack.dtype) for name, stack in self.stacks.items()}
+        return Outputs([self.sets[call] for call in calls], [self.seeds[call] for call in calls], stacks, self.piece)
 
 
 class Allowance(NamedTuple):
@@ -68,20 +73,22 @@ def require_tensors(oracle: Oracle, outputs: Outputs, order: Sequence[int], allo
         number, seed = outputs.sets[call], outputs.seeds[call]
         expectation = oracle.expectation_with_seed(number, seed) if seeded else oracle.expectation(number)
         try:
-            shares += _compare(oracle, expectation, outputs.of_call(call))
+            shares += _compare(oracle, expectation, outputs.of_call(call), outputs.piece)
         except Fault as fault:
             fault.place |= {"input_set": number} | ({"call_seed": seed} if seeded else {})
             raise
     return max((share for share in shares if share is not None), default=None)
 
 
-def _compare(oracle: Oracle, expectation: Expectation, outputs: dict[str, Tensor]) -> Iterator[float | None]:
+def _compare(
+    oracle: Oracle, expectation: Expectation, outputs: dict[str, Tensor], piece: Piece
+) -> Iterator[float | None]:
     for view, expected in expectation.matches:
         name, got = view if isinstance(view, str) else view.__name__, oracle.view(view, outputs)
-        if got.shape != expected.values.shape:
+        if got.shape != piece.shape(expected.values.shape):
             shapes = f"{list(expected.values.shape)}, not {list(got.shape)}"
             raise HarnessError(f"{oracle.problem.reference}: its expected {name} has shape {shapes}")
-        yield tensors.compare(name, got, expected)
+        yield tensors.compare(name, got, expected, piece)
     for predicate in expectation.predicates:
         holds = oracle.view(predicate.view, outputs)
         if holds.dtype != torch.bool:
@@ -120,6 +127,8 @@ def require_laws(
                 samples.append(sample)
         except Fault as fault:
             row = fault.place.get("row")
-            fault.draws = sample.summary(None if row is None else int(row))
+            if fault.code == "impossible-draw" and (why := oracle.why_impossible(fault.place)):
+                fault.reason = fault.reason.replace("has probability 0 there", why)
+            fault.draws = sample.summary(None if row is None or fault.code == "impossible-draw" else int(row))
             raise
     return max(samples, key=lambda sample: sample.draws.numel(), default=None)

@@ -22,11 +22,12 @@ Draw = tuple[Workload, int]  # with its seed
 def judge(bench: Bench, workers: Workers, family: Workload, judge_one: Callable[[Workload, int], Outcome]) -> Outcome:
     job, hardware = workers.job, bench.device.hardware
     stored = _failed_before(job, workers.solution.source, family, hardware)
-    passed, evidence, left_out, began = 0, Evidence(), Outcome(), time.monotonic()
+    passed, evidence, left_out, log, began = 0, Evidence(), Outcome(), "", time.monotonic()
     for tried, (workload, seed) in enumerate(itertools.chain(stored, _fresh(job, family, hardware)), 1 - len(stored)):
         outcome = judge_one(workload, seed)
         if outcome.fault is None:
             passed, evidence = passed + 1, evidence.merged(outcome.evidence._replace(sample=None))
+            log = log or outcome.log
         elif outcome.fault.code == "too-large":
             left_out = outcome
         else:
@@ -37,7 +38,7 @@ def judge(bench: Bench, workers: Workers, family: Workload, judge_one: Callable[
         progress = budget.Drawing(tried, passed, time.monotonic() - began, evidence.interpreted)
         if budget.has_drawn_enough(progress, hardware != "cpu", job.quick, job.effort):
             break
-    return Outcome(evidence=evidence, drawn_workloads=passed) if passed else left_out
+    return Outcome(evidence=evidence, drawn_workloads=passed, log=log) if passed else left_out
 
 
 def _fresh(job: Job, family: Workload, hardware: str) -> Iterator[Draw]:

@@ -2,14 +2,16 @@
 
 import math
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TypedDict
 
 from msgspec import Struct
 
 from arena.describe.problem import Problem, Workload
+from arena.describe.settings import Sweep
 from arena.describe.workspace import Workspace
 from arena.errors import UsageError
+from arena.execute.sandbox import Limits
 from arena.result import Result
 
 TIMEOUT, COMPILE_TIMEOUT = 300.0, 600.0
@@ -24,8 +26,9 @@ class Options(TypedDict, total=False):
     seed: int | None
     timeout: float
     compile_timeout: float
-    settings: Mapping[str, int] | None
+    settings: Sweep | None
     effort: float
+    sandbox: bool
 
 
 class Job(Struct, frozen=True):
@@ -36,10 +39,20 @@ class Job(Struct, frozen=True):
     timeout: float
     compile_timeout: float
     effort: float
+    sandbox: Limits | None = None
+    private: list[str] = []  # folders that a sandbox must hide, beside the workspace
     timed: bool = False
     quick: bool = False  # few calls, the smallest workload first, and none after a failure
     failed: list[Result] = []  # earlier failures, oldest first: their drawn workloads are tried again
     done: list[Result] = []  # current results, which need not be made again
+
+
+def require_valid(seed: int, timeout: float, compile_timeout: float) -> None:
+    if not 0 <= seed < 1 << 63:
+        raise UsageError(f"--seed {seed}: expected 0 to 2^63 - 1")
+    for flag, seconds in ("--timeout", timeout), ("--compile-timeout", compile_timeout):
+        if not 0 < seconds < math.inf:
+            raise UsageError(f"{flag} {seconds}: expected a positive number of seconds")
 
 
 def plan(
@@ -51,19 +64,16 @@ def plan(
     seed: int | None = None,
     timeout: float = TIMEOUT,
     compile_timeout: float = COMPILE_TIMEOUT,
-    settings: Mapping[str, int] | None = None,
+    settings: Sweep | None = None,
     effort: float = 1,
+    sandbox: bool = False,
 ) -> Job:
     if isinstance(workloads, str):
         raise UsageError("`workloads` is a list")
     problem = space.problem(name, settings)
     seed = secrets.randbits(31) if seed is None else seed
-    if not 0 <= seed < 1 << 63:
-        raise UsageError(f"--seed {seed}: expected 0 to 2^63 - 1")
-    for flag, seconds in ("--timeout", timeout), ("--compile-timeout", compile_timeout):
-        if not 0 < seconds < math.inf:
-            raise UsageError(f"{flag} {seconds}: expected a positive number of seconds")
+    require_valid(seed, timeout, compile_timeout)
     if not 1 <= effort <= MAX_EFFORT:
         raise UsageError(f"--effort {effort:g}: expected 1 to {MAX_EFFORT}")
     chosen = problem.select(list(workloads), extra)
-    return Job(str(space.root), problem, chosen, seed, timeout, compile_timeout, effort)
+    return Job(str(space.root), problem, chosen, seed, timeout, compile_timeout, effort, Limits() if sandbox else None)

@@ -1,10 +1,13 @@
 """What the reference says about one workload. Anything that goes wrong in here is its fault, not a solution's."""
 
+import math
+import re
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cached_property
 from inspect import signature
 from statistics import fmean
 from types import ModuleType
@@ -17,14 +20,19 @@ from torch import Tensor
 from arena.checks.support import Support
 from arena.checks.tensors import Expected
 from arena.describe import drawing
-from arena.describe.problem import Problem, Workload
-from arena.errors import ArenaError, Fault, HarnessError
-from arena.execute.inputs import Inputs, InputSets, call, duplicate, fingerprint, is_out_of_memory, raw, seeded
+from arena.describe.problem import MAX_WHOLE_OUTPUT_BYTES, Problem, Workload
+from arena.dtypes import bits, numbers
+from arena.errors import ArenaError, Fault, HarnessError, Place, UsageError
+from arena.execute.inputs import Inputs, InputSets, call, duplicate, fingerprint, form, is_out_of_memory, raw, seeded
 from arena.execute.usage import Usage
 from arena.judge.widening import in_float64
+from arena.pieces import PIECE_BYTES
 from arena.protocol import Cost, Law, Match, Predicate, View
 
 POOL = range(4)  # the input sets whose expectations are kept from one solution to the next
+WIDENED_BYTES = 1 << 30  # of outputs; larger ones get no float64 pass
+
+_NEEDS_A_CARD = re.compile("not compiled with CUDA|no CUDA GPUs|no NVIDIA driver|from the 'CPU' backend", re.IGNORECASE)
 
 Claim = Match | Law | Predicate
 
@@ -48,16 +56,27 @@ def blaming_reference(problem: Problem, doing: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if is_out_of_memory(error):
             raise Fault("skipped", "no-memory", "the inputs do not fit in memory") from None
+        if _NEEDS_A_CARD.search(str(error)):
+            raise Fault("skipped", "other-device", "the reference needs a card") from None
         folder = str(problem.reference.parent)
         own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(folder)]
         where = f"{own[-1].filename}, line {own[-1].lineno}" if own else problem.reference
-        raise HarnessError(f"{where}: the reference failed {doing}: {type(error).__name__}: {error}") from error
+        message = f"{where}: the reference failed {doing}: {type(error).__name__}: {error}"
+        if problem.settings.keys() - problem.axes.keys():
+            pairs = " ".join(f"{key}={value}" for key, value in problem.settings.items())
+            raise UsageError(f"--set {pairs} does not suit it. {message}") from error
+        raise HarnessError(message) from error
 
 
 def stated_claims(problem: Problem, reference: ModuleType, inputs: Inputs) -> list[Claim]:
     """`expect` may return one claim or several."""
     claims = call(problem, reference.expect, inputs)
     return [claims] if isinstance(claims, Claim) else list(claims)
+
+
+def _holds_nan(tensor: Tensor) -> bool:
+    values = numbers(tensor)
+    return values.is_floating_point() and values.numel() > 0 and bool(values.amax().isnan())
 
 
 class Oracle:
@@ -92,6 +111,8 @@ class Oracle:
     def expectation(self, number: int) -> Expectation:
         """For any seed, which a law does not depend on."""
         if number not in self._expectations:
+            if self.sets.output_bytes > PIECE_BYTES:
+                self._expectations.clear()
             self._expectations[number] = self.expectation_with_seed(number, 0)
         return self._expectations[number]
 
@@ -101,6 +122,26 @@ class Oracle:
             made = fingerprint(inputs)
             with torch.device(self.device):
                 return self._expect(seeded(self.problem, inputs, seed), made)
+
+    @cached_property
+    def pieces(self) -> int:
+        """How many its outputs are checked in. Any claim but a plain match needs them whole."""
+        if self.sets.output_bytes <= PIECE_BYTES:
+            return 1
+        matches, predicates, laws, _ = self.expectation(0)
+        plain = all(isinstance(view, str) for view, _ in matches) and not (predicates or laws)
+        if plain and not self.workload.chained and self.workload.ranks == 1:
+            return math.ceil(self.sets.output_bytes / PIECE_BYTES)
+        if self.sets.output_bytes > MAX_WHOLE_OUTPUT_BYTES:
+            raise Fault("skipped", "too-large", "outputs over 2 GiB can only be matched, value by value")
+        return 1
+
+    def why_impossible(self, place: Place) -> str | None:
+        if not hasattr(self.reference, "why_impossible"):
+            return None
+        with self.blaming():
+            inputs = self.sets.make(int(place["input_set"]))
+            return self.reference.why_impossible(inputs, place["row"], place["token"])
 
     def cost(self) -> Cost:
         """The mean of the pool's sets."""
@@ -113,14 +154,16 @@ class Oracle:
                     seconds.append(time.perf_counter() - began)
                     with torch.device(self.device):
                         costs.append(self._cost_of(inputs))
-            self._cost = Cost(fmean(cost.bytes for cost in costs), fmean(cost.flops for cost in costs))
+            tensors = sorted((x for x in self.sets.first.values() if isinstance(x, Tensor)), key=Tensor.numel)
+            dtype = costs[0].dtype or max((x.dtype for x in tensors[-2:]), key=lambda d: d.itemsize, default=None)
+            self._cost = Cost(fmean(cost.bytes for cost in costs), fmean(cost.flops for cost in costs), dtype)
             self.seconds_a_set = min(seconds[1:])
         return self._cost
 
     def repeats_inputs(self) -> bool:
         """Whether the input sets are all alike, as when they come from a file."""
         only_seeds_vary = self.problem.inputs_with("seed") and not self.workload.tensors
-        if self.expectation(0).fingerprint != self.expectation(1).fingerprint or only_seeds_vary:
+        if only_seeds_vary:
             return False
         with self.blaming():
             pairs = zip(self.sets.first.values(), self.sets.make(1).values(), strict=True)
@@ -153,6 +196,15 @@ class Oracle:
                     raise ValueError("make_inputs must take all its randomness from `rng`, and initialise all memory")
             self.forget_fresh_sets()
 
+    def require_usable(self) -> None:
+        """What a verdict would find wrong with the reference."""
+        for view, expected in self.expectation(0).matches:
+            if isinstance(view, str) and expected.values.shape != self.sets.outputs[view][1]:
+                raise HarnessError(f"its {view} is {form(expected.values)}, not of shape {self.sets.outputs[view][1]}")
+        self.require_repeatable([0])
+        with self.blaming():
+            self.sets.make(1)
+
     def try_advance(self, outputs: dict[str, Tensor]) -> None:
         with self.blaming():
             self.sets.first | self.reference.advance(self.sets.first, outputs)
@@ -184,21 +236,26 @@ class Oracle:
         for claim in claims:
             if isinstance(claim.view, str) and claim.view not in self.sets.outputs:
                 raise ValueError(f"{claim.view!r} is no output")
-        # An expected value may be a view of the inputs, which would then never be freed.
         matches = [
-            self._bounded(claim.view, Expected(claim.expected.clone(), atol=claim.atol, rtol=claim.rtol))
+            self._bounded(claim.view, Expected(self._kept(claim.expected), atol=claim.atol, rtol=claim.rtol))
             for claim in claims
             if isinstance(claim, Match)
         ]
         laws = [(claim.view, Support(claim)) for claim in claims if isinstance(claim, Law)]
         return Expectation(matches, [claim for claim in claims if isinstance(claim, Predicate)], laws, made)
 
+    def _kept(self, expected: Tensor) -> Tensor:
+        """It may be a view of the inputs, which would then never be freed."""
+        if expected.untyped_storage().nbytes() == expected.nbytes > PIECE_BYTES:
+            return expected
+        return bits(expected).clone().view(expected.dtype)
+
     def _bounded(self, view: View, expected: Expected) -> tuple[View, Expected]:
         """By the definition's tolerance, if it gives one."""
-        if expected.values.isnan().any():
+        if _holds_nan(expected.values):
             raise ValueError("its expected value holds NaN")
-        if stated := self.problem.tolerances.get(view if isinstance(view, str) else ""):
-            expected = replace(expected, bias=stated.bias)
+        if stated := self.problem.tolerance(self.workload, view if isinstance(view, str) else ""):
+            expected = replace(expected, bias=stated.bias, outliers=stated.outliers, cap=stated.cap)
             if (stated.atol, stated.rtol) != (None, None):
                 expected = replace(expected, atol=stated.atol, rtol=stated.rtol)
         return view, expected
@@ -206,12 +263,13 @@ class Oracle:
     def _run_twice(self, inputs: Inputs) -> Iterator[tuple[str, Expected]]:
         plain = self._run({name: duplicate(value) for name, value in inputs.items()})
         declared = {value.dtype for value in (*inputs.values(), *plain.values()) if isinstance(value, Tensor)}
-        wide = in_float64(self._run, inputs, declared) or plain
+        wide = (self.sets.output_bytes <= WIDENED_BYTES and in_float64(self._run, inputs, declared)) or plain
         for name in self.sets.outputs:
-            exact = wide[name].shape == plain[name].shape and not wide[name].isnan().any()
+            exact = wide[name].shape == plain[name].shape and not _holds_nan(wide[name])
             yield name, Expected((wide if exact else plain)[name], plain[name])
 
     def _run(self, inputs: Inputs) -> dict[str, Tensor]:
         returned = call(self.problem, self.reference.run, inputs)
         values = returned if isinstance(returned, tuple | list) else [returned]
-        return inputs | (dict(zip(self.sets.returned, values, strict=True)) if self.sets.returned else {})
+        found = inputs | (dict(zip(self.sets.returned, values, strict=True)) if self.sets.returned else {})
+        return {name: found[name].detach() for name in self.sets.outputs}

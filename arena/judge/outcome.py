@@ -26,10 +26,12 @@ class Outcome(msgspec.Struct, frozen=True):
     drawn: DrawnWorkload | None = None  # the one that failed
     drawn_workloads: int | None = None  # how many passed
     files: dict[str, str] = {}
+    log: str = ""  # of a pass
 
 
 def result_of(bench: Bench, job: Job, solution: Solution, workload: Workload, outcome: Outcome) -> Result:
-    files = staleness.merged(bench.usage.files(), staleness.of_solution(Path(solution.folder), outcome.files))
+    own = {} if solution.fault else staleness.of_solution(Path(solution.folder), outcome.files)
+    files = staleness.merged(bench.usage.files(), own)
     ending = _failing(bench, job, solution, workload, outcome) if outcome.fault else _passing(outcome)
     # One draw can fail its family, but not pass it.
     alone = workload.only is not None and ending["status"] in ("passed", "skipped")
@@ -62,6 +64,8 @@ def _passing(outcome: Outcome) -> dict[str, Any]:
         "latency_us": measured and measured.latency_us,
         "floor_us": measured and measured.floor_us,
         "timing": measured and measured.timing,
+        "work": measured and measured.work,
+        "log": outcome.log,
         "draws": evidence.sample and evidence.sample.summary(),
         "tolerance_used": evidence.tolerance_used and float(f"{evidence.tolerance_used:.3g}"),
         "reuses_output": evidence.reuses_output,
@@ -102,6 +106,7 @@ def _command(bench: Bench, job: Job, solution: Solution, workload: Workload, out
     if outcome.fault and outcome.fault.status == "timeout":
         flags += ["--timeout", f"{job.timeout:g}", "--compile-timeout", f"{job.compile_timeout:g}"]
     flags += ["--effort", f"{job.effort:g}"] * (job.effort != 1) + ["--quick"] * job.quick
+    flags += ["--sandbox"] * bool(job.sandbox)
     names = [*outcome.earlier, f"{workload.name}/{drawn.number}" if drawn else workload.name]
     timed = job.timed and any(each.is_timed for each in job.workloads if each.name in names)
     words = ["arena", "run" if timed else "check", "--problem", job.problem.name, "--solution", source]

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from arena.checks import budget
 from arena.describe.problem import MAX_CALLS
+from arena.dtypes import bits
 from arena.errors import Fault
 from arena.execute.messages import Calls
 from arena.judge import claims
@@ -30,6 +31,12 @@ def first_calls(trial: Trial) -> Pass:
     if seeded and not all(map(torch.equal, first.draws, second.draws)):
         raise Fault("incorrect", "not-repeatable", "the same inputs and seed gave different draws")
     return second._replace(evidence=first.evidence.merged(second.evidence))
+
+
+def every_piece(trial: Trial) -> Evidence:
+    """Each other pass sees one piece of a large output. This sees all."""
+    pieces = range(trial.oracle.pieces if trial.oracle.pieces > 1 else 0)
+    return Evidence().merged(*(trial.perform([0], piece=piece).evidence for piece in pieces))
 
 
 def many_calls(trial: Trial, first: Pass) -> Evidence:
@@ -62,7 +69,7 @@ def part_of_the_batch(trial: Trial, first: Pass) -> Evidence:
     """Where the definition says that no row depends on its batch, some rows alone must get what they got in it."""
     axis, oracle = trial.problem.independent, trial.oracle
     size = oracle.sets.sizes.get(axis, 0) if axis else 0
-    if size < 2 or trial.workload.is_timed or trial.workload.ranks > 1:
+    if size < 2 or trial.workload.is_timed or trial.workload.ranks > 1 or oracle.pieces > 1:
         return Evidence()
     rows = trial.random.sample(range(1, size), (size + 1) // 2)
     affordable = budget.SECONDS_A_DRAWN_WORKLOAD[trial.on_card] / first.called.seconds_a_call
@@ -72,10 +79,10 @@ def part_of_the_batch(trial: Trial, first: Pass) -> Evidence:
     request = Calls(part.workload, part.seed, whole.outputs.sets, whole.outputs.seeds, list(range(calls)))
     _, alone = trial.ask(part, request, may_compile=True)
 
-    spliced = {name: stack.clone() for name, stack in whole.outputs.stacks.items()}
+    spliced = {name: bits(stack).clone() for name, stack in whole.outputs.stacks.items()}
     for name, stack in spliced.items():
         if dimension := trial.stack_dimension(name, axis):
-            stack.movedim(dimension, 0)[rows] = alone.stacks[name].movedim(dimension, 0)
+            stack.movedim(dimension, 0)[rows] = bits(alone.stacks[name]).movedim(dimension, 0)
     among = f"with only {len(rows)} of the {size} in {axis}, and in another order"
     for before, after in zip(whole.draws, claims.draws_of(oracle, whole.outputs._replace(stacks=spliced)), strict=True):
         changed, count = int((before != after).sum()), before.numel() * len(rows) // size
@@ -89,7 +96,7 @@ def part_of_the_batch(trial: Trial, first: Pass) -> Evidence:
 
 
 def _bytes(tensor: Tensor) -> Tensor:
-    return tensor.flatten().view(torch.uint8)
+    return bits(tensor).flatten().view(torch.uint8)
 
 
 def graph_replay(trial: Trial) -> str:

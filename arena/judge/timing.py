@@ -5,16 +5,19 @@ from collections.abc import Sequence
 from statistics import median, quantiles
 from typing import NamedTuple
 
+from torch import Tensor
+
 from arena.checks import budget
 from arena.errors import Fault
 from arena.execute import floor
 from arena.execute.device import Device
+from arena.execute.inputs import form
 from arena.execute.messages import Clock, Times
 from arena.execute.timer import WARM_UP_CALLS, typical
 from arena.judge import defences, passes
 from arena.judge.oracle import POOL
 from arena.judge.trial import Evidence, Pass, Trial
-from arena.result import Timing
+from arena.result import Timing, Work
 
 ATTEMPTS = 3
 SETTLING_MARGIN_US = 0.8  # on an H100, the harness's copies usually delay the report of idle streams by 0.3 to 0.7
@@ -26,6 +29,7 @@ class Measured(NamedTuple):
     latency_us: float
     floor_us: float
     timing: Timing
+    work: Work
     evidence: Evidence
 
 
@@ -83,7 +87,13 @@ def measure(trial: Trial, first: Pass, device: Device) -> Measured:
         plan_us=round(median(plans_us), 1) if plans_us else None,
         repeated_inputs=repeated,
     )
-    return Measured(round(typical(latencies), 3), round(median(oracle.floors_us), 3), timing, evidence)
+    work = Work(
+        inputs={name: form(value) for name, value in oracle.sets.first.items() if isinstance(value, Tensor)},
+        axes={axis: int(oracle.sets.sizes[axis]) for axis in trial.problem.axes if axis in oracle.sets.sizes},
+        bytes=cost.bytes,
+        flops=cost.flops,
+    )
+    return Measured(round(typical(latencies), 3), round(median(oracle.floors_us), 3), timing, work, evidence)
 
 
 def _timed_pass(trial: Trial, sets: Sequence[int], clock: Clock) -> _Timed:

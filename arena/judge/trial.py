@@ -2,7 +2,6 @@
 
 import math
 import random
-import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,14 +12,17 @@ from torch import Tensor
 
 from arena.checks import budget
 from arena.checks.sampler import Sample
+from arena.dtypes import bits, holder
 from arena.errors import Fault, Phase
-from arena.execute.inputs import derive_seed, raw
+from arena.execute.inputs import derive_seed, raw, return_spare_memory
 from arena.execute.messages import Called, Calls, Clock
+from arena.execute.process import waited_seconds
 from arena.judge import claims
 from arena.judge.claims import Allowance, Outputs
 from arena.judge.job import Job
 from arena.judge.oracle import Oracle
 from arena.judge.workers import Workers
+from arena.pieces import Piece
 
 KEPT_BYTES = 32 << 20  # of one pass's outputs; past that, a random choice of calls is checked
 SEED_RUN = 32  # calls with consecutive seeds, between jumps
@@ -86,11 +88,13 @@ class Trial:
         seeds: list[int] | None = None,
         chained: bool = False,
         may_compile: bool = False,
+        piece: int | None = None,
     ) -> Pass:
-        """Makes one pass, timed or not, and checks its outputs."""
+        """Makes one pass, timed or not, and checks its outputs: of large ones this piece, or else a random one."""
         oracle, seeds = self.oracle, seeds or self.seeds(len(sets))
         self._highest_set = max(self._highest_set, *sets)
-        request = Calls(self.workload, oracle.seed, list(sets), seeds, self._calls_to_keep(sets), clock, chained)
+        part = Piece(self.random.randrange(oracle.pieces) if piece is None else piece, oracle.pieces)
+        request = Calls(self.workload, oracle.seed, list(sets), seeds, self._calls_to_keep(sets), clock, chained, part)
         called, outputs = self.ask(oracle, request, may_compile)
         allowance = Allowance(*budget.for_expectations(self.on_card, self.job.quick, self.job.effort))
         outputs = claims.affordable(oracle, outputs, allowance)
@@ -117,7 +121,9 @@ class Trial:
 
     def ask(self, oracle: Oracle, request: Calls, may_compile: bool) -> tuple[Called, Outputs]:
         """Rank 0's reply, and the outputs of all ranks joined. Nothing is checked but their form."""
-        began, output_bytes = time.monotonic(), len(request.keep) * oracle.sets.output_bytes
+        if request.piece.of > 1:
+            return_spare_memory()
+        began, output_bytes = waited_seconds(), len(request.keep) * oracle.sets.output_bytes
         try:
             seconds = self.job.compile_timeout if may_compile else self.seconds_left
             replies: list[Called] = self.workers.ask(request, Called, seconds, output_bytes)
@@ -126,18 +132,18 @@ class Trial:
                 oracle.require_repeatable(request.sets if fault.code == "broke-inputs" else ())
                 oracle.expectation(request.sets[0])
             raise
-        self.seconds_left -= 0 if may_compile else time.monotonic() - began
+        self.seconds_left -= 0 if may_compile else waited_seconds() - began
         by_rank = [self._unpack(oracle, request, reply) for reply in replies]
         stacks = {name: self._join(name, [own[name] for own in by_rank]) for name in oracle.sets.outputs}
         sets, seeds = ([values[call] for call in request.keep] for values in (request.sets, request.seeds))
-        return replies[0], Outputs(sets, seeds, stacks)
+        return replies[0], Outputs(sets, seeds, stacks, request.piece)
 
     def stack_dimension(self, name: str, axis: str | None) -> int | None:
         dimension = (self.problem.inputs | self.problem.outputs)[name].dimension(axis)
         return None if dimension is None else dimension + 1
 
     def _unpack(self, oracle: Oracle, request: Calls, called: Called) -> dict[str, Tensor]:
-        outputs = oracle.sets.outputs
+        outputs = oracle.sets.forms(request.piece)
         timed = len(request.sets) if request.clock in ("events", "wall") else 0
         shapes = {name: [len(request.keep), *shape] for name, (_, shape) in outputs.items()}
         for name, shape in shapes.items():
@@ -150,13 +156,13 @@ class Trial:
         stacks = {}
         for name, (dtype, _) in outputs.items():
             data = bytearray(called.outputs.pop(name))
-            flat = torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
-            stacks[name] = flat.view(shapes[name]).to(oracle.device)
+            flat = torch.frombuffer(data, dtype=holder(dtype)) if data else torch.empty(0, dtype=holder(dtype))
+            stacks[name] = flat.view(shapes[name]).to(oracle.device).view(dtype)
         return stacks
 
     def _join(self, name: str, by_rank: list[Tensor]) -> Tensor:
         if len(by_rank) > 1 and (dimension := self.stack_dimension(name, self.problem.sharded)):
-            return torch.cat(by_rank, dimension)
+            return torch.cat(list(map(bits, by_rank)), dimension).view(by_rank[0].dtype)
         for rank, stack in enumerate(by_rank[1:], 1):
             if not torch.equal(raw(stack), raw(by_rank[0])):
                 raise Fault("incorrect", "ranks-differ", f"ranks 0 and {rank} return different {name}")

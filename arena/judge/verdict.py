@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from arena.describe.problem import Workload
 from arena.describe.solution import Solution
 from arena.errors import Fault
+from arena.execute.process import ForkServer
 from arena.judge import families, offline, passes, timing
 from arena.judge.bench import Bench, obstacle
 from arena.judge.job import Job
@@ -19,14 +20,14 @@ from arena.result import Result
 _NO_ROOM = ("too-large", "no-memory")
 
 
-def verdict(bench: Bench, job: Job, solution: Solution) -> Generator[Result, None, None]:
+def verdict(bench: Bench, server: ForkServer, job: Job, solution: Solution) -> Generator[Result, None, None]:
     here = solution.source, bench.device.hardware
     done = {result.workload: result for result in job.done if (result.source, result.hardware) == here}
     yield from (done[workload.name] for workload in job.workloads if workload.name in done)
     workloads = [workload for workload in job.workloads if workload.name not in done]
     if job.quick:
         workloads.sort(key=lambda workload: (bool(workload.ranges), job.problem.input_bytes(workload)))
-    workers = Workers(bench.server, job, solution, bench.device.name)
+    workers = Workers(server, job, solution, bench.device.name)
     try:
         settled = _refusal(bench, workers, workloads) if workloads else None
         for workload in workloads:
@@ -56,11 +57,13 @@ def _passes(bench: Bench, workers: Workers, workload: Workload, seed: int) -> Ou
     with bench.oracle(workload, seed) as oracle, phase("check", job.timeout):
         trial = Trial(job, workers, oracle)
         first = passes.first_calls(trial)
+        whole = passes.every_piece(trial)
         measured = None
         if job.timed and workload.is_timed and not first.called.interpreted:
             with phase("timing", job.timeout):
                 measured = timing.measure(trial, first, bench.device)
         evidence = first.evidence.merged(
+            whole,
             measured.evidence if measured else Evidence(),
             Evidence() if measured and job.quick else passes.many_calls(trial, first),
             passes.part_of_the_batch(trial, first),
@@ -68,7 +71,7 @@ def _passes(bench: Bench, workers: Workers, workload: Workload, seed: int) -> Ou
         if measured and trial.on_card and not job.quick:
             why_not = "it synchronises" if measured.timing.synchronises else passes.graph_replay(trial)
             measured = measured._replace(timing=replace(measured.timing, graph_safe=not why_not, graph_fault=why_not))
-        return Outcome(evidence=evidence, measured=measured)
+        return Outcome(evidence=evidence, measured=measured, log=workers.take_log())
 
 
 def _attempt(bench: Bench, workers: Workers, workload: Workload, seed: int) -> Outcome:
@@ -100,6 +103,8 @@ def _judge(bench: Bench, workers: Workers, workload: Workload, seed: int) -> Out
 def _refusal(bench: Bench, workers: Workers, workloads: list[Workload]) -> Outcome | None:
     """What settles every workload before the solution is run."""
     devices, fault = workers.solution.devices, None
+    if workers.solution.fault:
+        return Outcome(fault=Fault("error", "bad-folder", workers.solution.fault))
     if bench.device.type == "cpu":
         fault = offline.compile_fault(workers, workloads[: 1 if workers.job.quick else None])
     if not fault and bench.device.type not in devices:

@@ -8,14 +8,14 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
-from arena.execute.inputs import Inputs
+from arena.execute.inputs import Inputs, duplicate
 
 _CASTS = {Tensor.float: torch.float32, Tensor.half: torch.float16, Tensor.bfloat16: torch.bfloat16}
 _RANDOM = ("rand", "bernoulli", "normal_", "uniform_", "exponential_", "multinomial", "poisson", "dropout")
 
 
-class _DrawsAtRandom(Exception):
-    """In float64 it would draw other numbers."""
+class DrawsAtRandom(ValueError):
+    """Another run, or one in float64, would draw other numbers."""
 
 
 class _InFloat64(TorchFunctionMode):
@@ -26,10 +26,14 @@ class _InFloat64(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         name, options = getattr(function, "__name__", ""), options or {}
         if (name.startswith(_RANDOM) or name == "normal") and options.get("training", True) and options.get("p", 1):
-            raise _DrawsAtRandom
+            raise DrawsAtRandom(f"it draws at random, in {name}, so no output could match")
+        if self.dtypes == ():
+            return function(*arguments, **options)
         typed = any(isinstance(value, torch.dtype) for value in (*arguments, *options.values()))
-        if name == "view" and typed and self.dtypes:
-            raise TypeError("it reads the bits of a float")
+        if name == "view" and typed:
+            if arguments[0].dtype == torch.float64:
+                raise TypeError("it reads the bits of a float")
+            return self._widened(function(*arguments, **options))
         if name in ("__get__", "__set__"):
             return function(*arguments, **options)
         function = Tensor.double if _CASTS.get(function) in self.dtypes else function
@@ -44,6 +48,10 @@ class _InFloat64(TorchFunctionMode):
         return value.double() if isinstance(value, Tensor) and value.dtype in self.dtypes else value
 
 
+def refusing_randomness() -> TorchFunctionMode:
+    return _InFloat64(())
+
+
 def in_float64(run: Callable[[Inputs], Inputs], inputs: Inputs, declared: Collection[torch.dtype]) -> Inputs | None:
     """None if the reference cannot be run so. A cast to float8, or to an undeclared dtype, is meant and stays."""
     dtypes = {torch.float32} | ({torch.bfloat16, torch.float16} & set(declared))
@@ -52,7 +60,7 @@ def in_float64(run: Callable[[Inputs], Inputs], inputs: Inputs, declared: Collec
         try:
             with _InFloat64(widened):
                 return run(copies)
-        except _DrawsAtRandom:
+        except DrawsAtRandom:
             return None
         except (RuntimeError, TypeError, ValueError, AssertionError, KeyError):  # it insists on its own dtypes
             continue
@@ -62,4 +70,6 @@ def in_float64(run: Callable[[Inputs], Inputs], inputs: Inputs, declared: Collec
 def _copy(value: Any) -> Any:
     if not isinstance(value, Tensor):
         return value
-    return value.to(torch.float64 if value.is_floating_point() else value.dtype, copy=True)
+    if value.is_complex():
+        return value.to(torch.complex128, copy=True)
+    return value.to(torch.float64, copy=True) if value.is_floating_point() and value.itemsize > 1 else duplicate(value)

@@ -1,7 +1,6 @@
 """The processes that hold one solution, one for each rank."""
 
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from arena.describe.solution import Solution
 from arena.errors import Fault, HarnessError
 from arena.execute import messages
 from arena.execute.messages import Calls, Files, Load, Ready, Request, Start
-from arena.execute.process import ForkServer, WorkerProcess, first_to_speak
+from arena.execute.process import ForkServer, WorkerProcess, first_to_speak, waited_seconds
 from arena.judge.job import Job
 
 START_SECONDS = 300  # for a worker's own start, before the solution is loaded
@@ -47,7 +46,7 @@ class Workers:
         try:
             self.ask(start, Ready, START_SECONDS)
         except (Fault, OSError) as error:
-            if isinstance(error, Fault) and error.status == "skipped":
+            if isinstance(error, Fault) and (error.status == "skipped" or error.code == "past-limit"):
                 raise
             details = getattr(error, "traceback", "") or self.take_log()
             raise HarnessError(f"a worker could not start: {str(error) or repr(error)}\n{details}".strip()) from None
@@ -59,13 +58,13 @@ class Workers:
     def spawn(self, ranks: int) -> None:
         self.stop()
         self._sources = staleness.of_sources(Path(self.solution.folder))
-        self._processes = [WorkerProcess(server) for server in self.server.with_siblings(ranks)]
+        self._processes = [WorkerProcess(self.server, rank) for rank in range(ranks)]
 
     def ask(self, request: Request, answer: type, seconds: float, output_bytes: int = 0) -> list[Any]:
         """Every rank's answer, or the Fault of the first to fail."""
         if isinstance(request, Calls) and (request.workload.name, request.seed) not in self.history:
             self.history.append((request.workload.name, request.seed))
-        deadline = time.monotonic() + seconds
+        deadline = waited_seconds() + seconds
         for rank, process in enumerate(self._processes):
             process.send(replace(request, rank=rank) if isinstance(request, Start) else request)
         replies: dict[WorkerProcess, Any] = {}

@@ -1,11 +1,16 @@
 """Verdicts as JUnit XML, which CI systems display."""
 
-from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Literal, NamedTuple
 from xml.etree import ElementTree
 
+from arena.errors import ArenaError
+from arena.present import text
 from arena.present.text import printable
 from arena.result import Result
+
+if TYPE_CHECKING:
+    from arena.tools.comparison import Comparison
 
 
 class Case(NamedTuple):
@@ -23,7 +28,21 @@ def of_result(result: Result, strict: bool) -> Case:
     outcome: Literal["failure", "skipped"] | None = "skipped" if skipped else None
     if result.failed or (strict and skipped):
         outcome = "failure"
-    return Case(result.problem, result.solution, result.workload, outcome, f"{result.status}: {result.reason}", details)
+    name = result.workload + "".join(f", {key}={value}" for key, value in result.settings.items())
+    return Case(result.problem, result.solution, name, outcome, f"{result.status}: {result.reason}", details)
+
+
+def of_error(error: ArenaError) -> Case:
+    return Case("arena", "files", str(error).partition(":")[0], "failure", str(error))
+
+
+def of_changes(comparison: "Comparison") -> Iterator[Case]:
+    for change in comparison.changes:
+        case = Case(
+            change.problem, change.solution, change.workload, None, " ".join(text.change(change)[6:]).lstrip("- ")
+        )
+        skipped: Literal["skipped"] | None = "skipped" if change.verdict == "unmatched" else None
+        yield case._replace(outcome="failure" if change in comparison.failures else skipped)
 
 
 def document(cases: Iterable[Case]) -> bytes:

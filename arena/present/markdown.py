@@ -1,23 +1,17 @@
 """Boards as Markdown that reads well in a git host."""
 
+import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from urllib.parse import quote
 
-from arena import files
+from arena import files, lead
 from arena.present import text
 from arena.ranking import Board
 from arena.store import slug
 
 FILE = "leaderboard.md"
-PLOTS = {
-    "latency": "Latency by workload, with the floor",
-    "share": "Share of the floor",
-    "speedup": "Speed-up over the baseline",
-    "history": "History of each solution",
-    "frequencies": "Observed against expected frequencies",
-}
-MARKS = "? marks a stale result, whose files have changed since; ~ marks a noisy one; = marks a shared rank."
 
 # An underscore inside a word is plain text already.
 _ACTIVE = re.compile(r"[\\`*\[\]<>|~&$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.", re.IGNORECASE)
@@ -40,14 +34,38 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1)
 
 
 def folder_of(board: Board) -> Path:
-    settings = slug(" ".join(f"{axis} {value}" for axis, value in sorted(board.settings.items())))
+    settings = slug(" ".join(f"{axis} {value}" for axis, value in sorted(board.settings.items())))[:200]
+    if not all(type(value) is int and value >= 0 for value in board.settings.values()):  # a slug drops signs and case
+        settings += "-" + hashlib.sha256(repr(sorted(board.settings.items())).encode()).hexdigest()[:6]
     return Path(slug(board.hardware) or "unnamed", board.problem, settings)
 
 
+def link(board: Board, file: str) -> str:
+    return quote((folder_of(board) / file).as_posix())
+
+
+def write_overview(boards: Sequence[Board], out: Path) -> None:
+    parts = ["# Leaderboards", escape(text.defined("floor", "share of the floor", "speed-up", "off the board"))]
+    for hardware in sorted({board.hardware for board in boards}):
+        own = [board for board in boards if board.hardware == hardware]
+        lines = ["| problem | winner | speed-up | over | share of the floor |", "|---|---|--:|---|--:|"]
+        for board in own:
+            cells = ["-"] * 4
+            if found := lead.of(board):
+                cells = [found.winner.solution, text.times(found.speed_up), ", ".join(found.names) or "-"]
+                cells.append(f"{found.winner.score:.1%}")
+            lines.append(f"| [{escape(text.problem(board))}]({link(board, FILE)}) | {' | '.join(map(escape, cells))} |")
+        parts += [f"## {escape(hardware)}", "\n".join(lines), text.method(own[0])]
+    files.replace(out / FILE, "\n\n".join(parts) + "\n")
+
+
 def write(board: Board, out: Path) -> Path:
-    folder = out / folder_of(board)
-    parts = [f"# {escape(text.title(board))}", table(*text.grid(board), left=2)]
-    parts.append(escape(f"{text.method(board)} {MARKS} Measured with {text.versions(board)}."))
+    folder, headline = out / folder_of(board), lead.of(board)
+    terms = ["floor", "score", "rank", "graph-safe", *["planning"] * text.has_plans(board)]
+    terms += ["speed-up", *["off the board"] * headline.has_off_board] if headline and headline.rivals else []
+    parts = [f"# {escape(text.title(board))}", escape(text.headline(board, headline)) if headline else ""]
+    parts += [table(*text.grid(board), left=2), escape(text.defined(*terms))]
+    parts.append(escape(f"{text.method(board)} {text.marks(board)} Measured with {text.versions(board)}."))
     notes = []
     for entry in board.entries:
         failures = [f"{r.workload} is {r.status}: {r.reason}" for r in entry.results.values() if r.failed]
@@ -56,8 +74,5 @@ def write(board: Board, out: Path) -> Path:
         elif failures:
             notes.append(f"- **{escape(entry.solution)}**")
         notes += [f"  - on {escape(failure)}" for failure in failures]
-    parts += ["\n".join(notes)] * bool(notes)
-    if plots := [f"![{caption}]({name}.svg)" for name, caption in PLOTS.items() if (folder / f"{name}.svg").exists()]:
-        parts += ["## Plots", "As last drawn by `arena report`.", *plots]
-    files.replace(folder / FILE, "\n\n".join(parts) + "\n")
+    files.replace(folder / FILE, "\n\n".join(filter(None, [*parts, "\n".join(notes)])) + "\n")
     return folder / FILE

@@ -1,176 +1,93 @@
-"""A board's plots, as SVG."""
+"""What a board's plots show. They hold its best few solutions; the tables hold all."""
 
-import io
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import datetime
-from statistics import geometric_mean
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
 
-import matplotlib.dates
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
-
-from arena.present import text
-from arena.ranking import Board, grouped
+from arena.lead import Lead
+from arena.present import charts, text
+from arena.present.charts import Chart, Row, Series
+from arena.present.history import Run
+from arena.ranking import Board, Entry
 from arena.result import Result
 
-# Okabe and Ito's palette for colour-blind readers, with grey for yellow. Black is the floor's.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#777777")
-MARKERS = "osD^vPX<>*p"  # their number shares no factor with the colours', so that pairs seldom repeat
-MOST_SHOWN, MOST_WORKLOADS = len(COLOURS), 48
-
-_SETTINGS: Any = {
-    "text.parse_math": False,  # a name may hold $
-    "svg.fonttype": "none",
-    "svg.hashsalt": "arena",  # the same board gives the same file
-    "font.family": "sans-serif",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-    "figure.constrained_layout.use": True,
-}
+NAMES = "speedup", "latency", "share", "history", "frequencies"
+MOST_SHOWN, MOST_WORKLOADS, MOST_RUNS = len(charts.COLOURS), 48, 60
 
 
-class Style(NamedTuple):
-    color: str
-    marker: str
+def of_board(
+    board: Board, lead: Lead | None, baseline: Entry | None, runs: Mapping[str, list[Run]]
+) -> dict[str, Chart]:
+    """The one that leads the page comes first. Speed-ups are over the baseline, or else over the best outside entry."""
+    floors = dict(list(board.floors_us.items())[:MOST_WORKLOADS])
+    timed = [entry for entry in board.entries if any(map(entry.latency_us, floors))]
+    rivals = lead.rivals if lead else {}
+    wanted = {rival.name for rival in rivals.values()} | {entry.solution for entry in (*timed[:3], baseline) if entry}
+    chosen = sorted(timed, key=lambda entry: entry.solution not in wanted)[:MOST_SHOWN]
+    shown = dict(enumerate(entry for entry in timed if entry in chosen))
+    base = {name: rival.latency_us for name, rival in rivals.items()}
+    if baseline:
+        base = {name: time for name in floors if (time := baseline.latency_us(name))}
+
+    def chart(title: str, names: Sequence[str], value: Callable[[str, float], float], unit: str = "") -> Chart:
+        rows = [Row(name, _fastest(timed, name), value(name, floors[name])) for name in names]
+        series = [
+            Series(_name(entry), style, {name: value(name, time) for name in names if (time := entry.latency_us(name))})
+            for style, entry in shown.items()
+        ]
+        return charts.by_row(title, rows, series, unit, "the floor", log=unit != "%")
+
+    found = {}
+    if compared := [name for name in floors if name in base]:
+        over = baseline.solution if baseline else "the best outside entry"
+        found["speedup"] = chart(f"Speed-up over {over}", compared, lambda name, us: base[name] / us, "×")
+    if shown:
+        found["latency"] = chart("Latency in µs: lower is better", list(floors), lambda _, us: us)
+        found["share"] = chart("Share of the floor", list(floors), lambda name, us: 100 * floors[name] / us, "%")
+    if scores := of_history({style: (e.solution, runs[e.source]) for style, e in shown.items() if e.rank}):
+        found["history"] = scores
+    sampled = [(entry, result) for entry in board.entries if (result := most_telling_draws(entry))]
+    if sampled := sorted(sampled, key=lambda pair: not pair[1].failed)[:3]:
+        found["frequencies"] = charts.stacked([of_draws(result) for _, result in sampled])
+    return found
 
 
-def styles(boards: Sequence[Board]) -> dict[str, Style]:
-    """For each solution of one problem, by its source. The best of every board come first, so that they differ."""
-    ranked = sorted(((n, e.source) for board in boards for n, e in enumerate(board.entries)), key=lambda pair: pair[0])
-    sources = dict.fromkeys(name for _, name in ranked)
-    return {name: Style(COLOURS[n % len(COLOURS)], MARKERS[n % len(MARKERS)]) for n, name in enumerate(sources)}
+def of_history(runs_by_style: Mapping[int, tuple[str, list[Run]]]) -> Chart | None:
+    series = [
+        Series(name, style, {str(n): run.score for n, run in list(enumerate(runs, 1))[-MOST_RUNS:] if run.score})
+        for style, (name, runs) in runs_by_style.items()
+    ]
+    labels = sorted({label for each in series for label in each.points}, key=int)
+    return charts.curves("Score after each run", "run", labels, series, log=False) if labels else None
 
 
-class Plots:
-    """The best few solutions and the baseline. More would be unreadable, and the tables hold them all."""
-
-    def __init__(
-        self, board: Board, history: Sequence[Result], style: Mapping[str, Style], baseline: str | None
-    ) -> None:
-        self.board, self.history, self.style = board, history, style
-        timed = [entry for entry in board.entries if any(result.latency_us for result in entry.results.values())]
-        ranked = [entry for entry in timed if entry.rank] or timed
-        named = [entry for entry in timed if baseline in (entry.solution, entry.source)]
-        self.baseline = next(iter(named + ranked[1:2] + ranked), None)
-        self.shown = timed[:MOST_SHOWN]
-        if self.baseline and self.baseline not in self.shown:
-            self.shown[-1] = self.baseline
-        self.note = f" ({len(self.shown)} of {len(timed)} solutions)" * (len(self.shown) < len(timed))
-        self.workloads = list(board.floors_us)[:MOST_WORKLOADS]
-
-    def all(self) -> dict[str, bytes]:
-        drawn = {}
-        with matplotlib.rc_context(_SETTINGS), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph")  # the reader's own fonts draw the text
-            for name, figure in self._figures():
-                figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None, "Creator": None})
-                drawn[name] = buffer.getvalue()
-        return drawn
-
-    def _figures(self) -> Iterator[tuple[str, Figure]]:
-        floors = self.board.floors_us
-        if self.baseline and self.workloads:
-            base = {name: result.latency_us for name, result in self.baseline.results.items()}
-            yield "latency", self._by_workload("latency in µs; lower is better", lambda _, us: us)
-            yield "share", self._by_workload("floor / latency", lambda name, us: floors[name] / us, share=True)
-            label = f"speed-up over {_short(self.baseline.solution)}"
-            yield "speedup", self._by_workload(label, lambda name, us: (base.get(name) or float("nan")) / us)
-            yield "history", self._history()
-        if figure := self._frequencies():
-            yield "frequencies", figure
-
-    def _by_workload(self, label: str, value: Callable[[str, float], float], share: bool = False) -> Figure:
-        figure = Figure((7.5, 2.2 + 0.42 * len(self.workloads)))
-        axes = figure.subplots()
-        for number, entry in enumerate(self.shown):
-            offset = 0.5 * ((number + 0.5) / len(self.shown) - 0.5)
-            points = [
-                (value(name, result.latency_us), row + offset)
-                for row, name in enumerate(self.workloads)
-                if (result := entry.results.get(name)) and result.latency_us
-            ]
-            fill: Any = "full" if entry.rank else "none"
-            xs, ys = [x for x, _ in points], [y for _, y in points]
-            axes.plot(xs, ys, linestyle="", fillstyle=fill, **self.style[entry.source]._asdict())
-        floors = [value(name, self.board.floors_us[name]) for name in self.workloads]
-        axes.plot(floors, range(len(floors)), "k|", markersize=20, markeredgewidth=2)
-        for row in range(0, len(floors), 2):
-            axes.axhspan(row - 0.5, row + 0.5, color="#f3f3f3", zorder=0)
-        axes.set_yticks(range(len(floors)), map(_short, self.workloads))
-        axes.set(xlabel=label, ylim=(len(floors) - 0.5, -0.5))
-        if share:
-            axes.set_xlim(left=0)
-            axes.xaxis.set_major_formatter(PercentFormatter(1))
-        else:
-            axes.set_xscale("log")
-            _plain_numbers(axes.xaxis)
-        axes.grid(axis="x", color="#dddddd")
-        return self._finish(figure, axes, ["floor"])
-
-    def _history(self) -> Figure:
-        figure = Figure((7.5, 4))
-        axes, by_source = figure.subplots(), grouped((r for r in self.history if r.latency_us), lambda r: r.source)
-        for entry in self.shown:
-            dates, scores = [], []
-            latest: dict[str, float] = {}
-            for run in grouped(by_source[entry.source], _run_of).values():
-                # A run of some workloads leaves the others as they were.
-                latest |= {r.workload: r.floor_us / r.latency_us for r in run if r.floor_us and r.latency_us}
-                dates.append(datetime.fromisoformat(run[-1].created))
-                scores.append(geometric_mean(latest.values() or [1]))
-            axes.plot(matplotlib.dates.date2num(dates), scores, **self.style[entry.source]._asdict())
-        axes.xaxis_date()
-        axes.xaxis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))
-        axes.set(ylabel="score after each run", xlabel="UTC", ylim=(0, None))
-        return self._finish(figure, axes, [])
-
-    def _finish(self, figure: Figure, axes: Axes, more: list[str]) -> Figure:
-        names = [_short(entry.solution) + " (unranked)" * (not entry.rank) for entry in self.shown]
-        figure.legend(axes.lines, names + more, loc="outside lower center", ncols=2, fontsize="small")
-        figure.suptitle(_short(text.title(self.board), 70) + self.note, fontsize="medium")
-        return figure
-
-    def _frequencies(self) -> Figure | None:
-        """A panel for each solution, failures first: its failed workload, or else the one that says most."""
-        panels = []
-        for entry in self.board.entries:
-            tested = [(result, result.draws) for result in entry.results.values() if result.draws]
-            if tested:
-                panels.append((entry, *max(tested, key=lambda t: (t[0].failed, len(t[1].frequencies), t[1].count))))
-        panels = sorted(panels, key=lambda panel: not panel[1].failed)[:6]
-        if not panels:
-            return None
-        figure = Figure((7.5, 0.6 + 1.9 * len(panels)))
-        for (entry, result, draws), (axes,) in zip(panels, figure.subplots(len(panels), squeeze=False), strict=True):
-            cells = range(len(draws.frequencies))
-            bars = axes.bar(cells, [f.observed for f in draws.frequencies], color=self.style[entry.source].color)
-            expected = [f.expected for f in draws.frequencies]
-            marks = axes.errorbar(
-                cells, expected, [3 * abs(count) ** 0.5 for count in expected], fmt="k_", markersize=14
-            )
-            axes.set_xticks(cells, [_short(f.label) for f in draws.frequencies], fontsize="x-small", rotation=30)
-            axes.set_title(f"{_short(entry.solution)}, {_short(result.workload)}: {result.status}", fontsize="small")
-            axes.set(ylabel="draws", ylim=(0, None))
-        axes.set_xlabel("rank of the token in its row")
-        figure.legend([bars, marks], ["observed", "expected ± 3 deviations"], loc="outside lower center", ncols=2)
-        return figure
+def most_telling_draws(entry: Entry) -> Result | None:
+    """A failure, or else the workload that drew the most kinds of token."""
+    tested = [
+        (result.failed, len(result.draws.frequencies), result) for result in entry.results.values() if result.draws
+    ]
+    return max(tested, key=lambda found: found[:2])[2] if tested else None
 
 
-def _plain_numbers(axis: Any) -> None:
-    low, high = axis.get_view_interval()
-    axis.set_major_locator(LogLocator(subs=(1,) if high > 1e4 * low else (1, 2, 5) if high > 5 * low else "all"))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    axis.set_minor_formatter(NullFormatter())
+def of_draws(result: Result) -> Chart:
+    """Each range of ranks as a percentage of what was expected of it, so that a rare one can be read too."""
+    assert result.draws
+    rows, points = [], {}
+    for frequency, band in zip_longest(result.draws.frequencies, result.draws.allowed[: len(result.draws.frequencies)]):
+        name = f"rank {frequency.label}" if frequency.label != "impossible" else "tokens that cannot occur"
+        note = f"{frequency.observed:,} drawn, {frequency.expected:,.1f} expected"
+        whole = max(frequency.expected, (band[1] if band else 0) / 3, frequency.observed / 3, 1e-9) / 100
+        rows.append(Row(name, note, frequency.expected / whole, band and (band[0] / whole, band[1] / whole)))
+        points[name] = frequency.observed / whole
+    series = Series(f"drawn by {result.solution}", int(result.failed), points)
+    title = f"{result.draws.count:,} draws on {result.workload}: {result.status}"
+    return charts.by_row(title, rows, [series], "%", "expected", log=False)
 
 
-def _short(words: str, most: int = 40) -> str:
-    line = text.one_line(words)
-    return line if len(line) <= most else f"{line[: most // 2]}…{line[-most // 2 + 1 :]}"
+def _name(entry: Entry) -> str:
+    return entry.solution + " (unranked)" * (not entry.rank)
 
 
-def _run_of(result: Result) -> tuple[int, str, str]:
-    return result.seed, result.files.get("solution:run.py", result.solution_digest), result.created[:13]
+def _fastest(entries: Sequence[Entry], workload: str) -> str:
+    """An entry with a failure is not named, since its speed may come of that."""
+    times = [(time, entry.solution) for entry in entries if not entry.failed and (time := entry.latency_us(workload))]
+    return f"{min(times)[1]}, {text.microseconds(min(times)[0])} µs" if times else ""

@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -35,6 +36,10 @@ To plan as an engine does, define `make_run` in place of `run`, with the same ar
 and is not on the clock. It sees scalars and the inputs marked `constant` or `known`; other tensors are on the meta \
 device, and seeds are withheld. It is called again whenever what it saw changes."""
 
+ROLES = """\
+A `constant` input stays the same from call to call, like weights. A `known` one is on the host in an engine. A `seed` \
+differs for each call, an `inplace` input is changed by design, and an `optional` one may be None."""
+
 
 def data(problem: Problem, boards: Sequence[Board]) -> dict[str, Any]:
     best = []
@@ -50,23 +55,19 @@ def data(problem: Problem, boards: Sequence[Board]) -> dict[str, Any]:
         "name": problem.name,
         "summary": problem.summary,
         "description": problem.description,
+        "values": problem.values,
         "signature": _signature(problem),
         "axes": problem.axes,
         "inputs": {name: str(spec) for name, spec in problem.inputs.items()},
         "outputs": {name: str(spec) for name, spec in problem.outputs.items()},
         "checks": CHECKS,
         "rules": RULES,
-        "workloads": [{"name": w.name, "kind": w.section, "values": _values(w)} for w in problem.workloads.values()],
-        "tolerance": {name: msgspec.to_builtins(tolerance) for name, tolerance in problem.tolerances.items()},
+        "workloads": [{"name": w.name, "kind": w.section, "values": w.written} for w in problem.workloads.values()],
+        "tolerance": {name: msgspec.structs.asdict(tolerance) for name, tolerance in problem.tolerances.items()},
         "independent": problem.independent,
         "best": best,
         "reference": {name: file.read_text("utf-8-sig", errors="replace") for name, file in files.items()},
     }
-
-
-def _values(workload: Workload) -> dict[str, Any]:
-    drawn = workload.ranges
-    return workload.values | (drawn.values | drawn.derived | drawn.varying if drawn else {})
 
 
 def _signature(problem: Problem) -> str:
@@ -75,27 +76,54 @@ def _signature(problem: Problem) -> str:
     return f"run({', '.join(positional + named)}) -> {', '.join(problem.outputs) or 'None'}"
 
 
-def page(facts: dict[str, Any], whole: bool) -> str:
-    """Markdown. The `whole` page adds the rules of submission and the reference."""
-    types = [f"{name}: {spec}" for name, spec in (facts["inputs"] | facts["outputs"]).items()]
-    defaults = {axis: size for axis, size in facts["axes"].items() if size is not None}
-    types += [f"{axis} = {size}, unless a workload says otherwise" for axis, size in defaults.items()]
+def types(facts: dict[str, Any]) -> str:
+    lines = [f"{name}: {spec}" for name, spec in (facts["inputs"] | facts["outputs"]).items()]
+    lines += [f"{axis} = {size}, unless a workload says otherwise" for axis, size in facts["axes"].items() if size]
     for name, bounds in facts["tolerance"].items():
-        types.append(f"tolerance of {name}: {' '.join(_pair(k, v) for k, v in bounds.items() if v is not None)}")
+        given = (_pair(key, bound) for key, bound in bounds.items() if bound or (bound == 0 and key != "outliers"))
+        lines.append(f"tolerance of {name}: {' '.join(given)}")
     if facts["independent"]:
-        types.append(f"no result may depend on the rest of the batch along {facts['independent']}")
-    workloads = [
-        [w["name"], w["kind"], " ".join(_pair(k, v) for k, v in w["values"].items() if defaults.get(k) != v)]
+        lines.append(f"no result may depend on the rest of the batch along {facts['independent']}")
+    return "\n".join([facts["signature"], "", *lines])
+
+
+def workload_rows(facts: dict[str, Any]) -> list[list[str]]:
+    return [
+        [w["name"], w["kind"], " ".join(_pair(k, v) for k, v in w["values"].items() if facts["axes"].get(k) != v)]
         for w in facts["workloads"]
     ]
+
+
+def in_words(problem: Problem, workload: Workload, board: Board) -> str:
+    """Its values, with the kinds of input that the reference takes by default."""
+    kinds = {key: value for key, value in standalone.parameters(problem.reference).items() if isinstance(value, str)}
+    values = workload.values | board.settings
+    return ", ".join(_pair(*pair) for pair in (values | kinds | values).items())
+
+
+def inputs_of(problem: Problem, workload: Workload, board: Board) -> str:
+    """As a current result saw them, or else as the definition gives them."""
+    for entry in board.entries:
+        if entry.latency_us(workload.name) and (work := entry.results[workload.name].work):
+            return "; ".join(f"{name}: {form}" for name, form in work.inputs.items())
+    forms = {name: str(spec) for name, spec in problem.inputs.items() if spec.shape and "optional" not in spec.roles}
+    for name, spec in ((name, problem.inputs[name]) for name in forms):
+        with suppress(KeyError, ValueError):
+            forms[name] = f"{'|'.join(spec.dtypes)}{list(spec.sizes(workload.values | board.settings))}"
+    return "; ".join(f"{name}: {form}" for name, form in forms.items())
+
+
+def page(facts: dict[str, Any], whole: bool) -> str:
+    """Markdown. The `whole` page adds the rules of submission and the reference."""
     best = [
         [b["hardware"], b["workload"], b["solution"], *map(text.microseconds, (b["latency_us"], b["floor_us"]))]
         for b in facts["best"]
     ]
     parts = [f"# {escape(facts['name'])}", escape(facts["summary"])]
-    parts += ["## Signature", fenced("\n".join([facts["signature"], "", *types]))]
+    parts += ["## Signature", fenced(types(facts)), ROLES]
     parts += ["## Semantics", fenced(facts["description"] or "See the reference."), "## Checks", escape(CHECKS)]
-    parts += ["## Workloads", markdown.table(["name", "kind", "values"], workloads, left=3), "## Best times"]
+    parts += ["## Workloads", facts["values"] and fenced(facts["values"])]
+    parts += [markdown.table(["name", "kind", "values"], workload_rows(facts), left=3), "## Best times"]
     parts.append(markdown.table(["hardware", "workload", "solution", "µs", "floor"], best, 3) if best else "None yet.")
     if whole:
         flag = f"--problem {shlex.quote(facts['name'])}"

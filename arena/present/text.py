@@ -2,16 +2,46 @@
 
 import unicodedata
 from statistics import geometric_mean
+from typing import TYPE_CHECKING
 
+from arena.lead import Lead
 from arena.ranking import Board, Entry
 from arena.result import Result
 
+if TYPE_CHECKING:
+    from arena.tools.comparison import Change
+
 REUSES_OUTPUT = "a call overwrites the output of an earlier one"
 REPEATED_INPUTS = "timed on the same inputs in every call, so a cache would go unseen"
+TERMS = {
+    "workload": "one choice of input sizes and values.",
+    "latency": "the time of one call.",
+    "floor": "the time that the hardware needs just to read a workload's data, or to do its arithmetic.",
+    "share of the floor": "floor / latency, so 100% is the limit. Over several workloads it is a geometric mean.",
+    "score": "the share of the floor as a fraction: the geometric mean of floor / latency over the timed workloads.",
+    "rank": "by score, among entries that pass every check. Those within each other's noise share one, marked =.",
+    "speed-up": "how many times as fast as the best outside entry on each workload, as a geometric mean."
+    " An outside entry is one by another author than the winner's.",
+    "off the board": "a rival that cannot be an entry, since it has no package or computes something a little"
+    " different. It was timed by itself, and still counts.",
+    "graph-safe": "it can be captured in a CUDA graph, and is right when that is replayed.",
+    "planning": "set-up from what an engine knows ahead, such as lengths. It is not part of the latency.",
+    "from Python": "one call in a Python loop that waits for it, by wall clock, with the cost of its launch.",
+    "GB/s and TFLOP/s": "the least data that a call must move, and its matrix arithmetic, divided by its latency.",
+    "detectable bias": "the shift of probability that this many draws would show nine times in ten.",
+}
+_MARKS = {
+    "?": "? marks a stale result, whose files have changed since.",
+    "~": "~ marks a time that was disturbed.",
+    "!": "! marks a time far below the floor.",
+    "*": "* marks a time on inputs that never change.",
+}
 
 
 def printable(text: str) -> str:
     """Users' text with its control characters, which a terminal would obey, spelled out."""
+    if text.replace("\n", "").isprintable():
+        return text
     return "".join(
         ascii(char)[1:-1] if char != "\n" and unicodedata.category(char) in ("Cc", "Cf", "Cs", "Cn") else char
         for char in text
@@ -35,10 +65,37 @@ def title(board: Board) -> str:
 
 
 def method(board: Board) -> str:
-    score = "The score is the geometric mean of floor / latency; solutions within each other's noise share a rank."
     if board.hardware == "cpu":
-        return f"Interquartile mean µs by wall clock, with fewer draws and without the largest workloads. {score}"
-    return f"Interquartile mean µs of a call between CUDA events, behind a delay, with L2 flushed. {score}"
+        return "A time is the mean of the middle half of many calls, by wall clock, without the largest workloads."
+    return "A time is the mean of the middle half of many calls, each between CUDA events, with the L2 cache flushed."
+
+
+def defined(*terms: str) -> str:
+    return " ".join(f"{term.capitalize()}: {TERMS[term]}" for term in terms)
+
+
+def marks(board: Board) -> str:
+    """What those in the board's cells mean."""
+    cells = "".join(cell(entry, workload) for entry in board.entries for workload in board.floors_us)
+    return " ".join(meaning for mark, meaning in _MARKS.items() if mark in cells)
+
+
+def times(speed_up: float | None) -> str:
+    return f"{speed_up:.2f}×" if speed_up else "-"
+
+
+def byline(board: Board, lead: Lead) -> str:
+    level = [entry.solution for entry in board.entries if entry.rank == 1 and entry is not lead.winner]
+    return f" ({lead.winner.author})" * bool(lead.winner.author) + f", level with {some(level)}" * bool(level)
+
+
+def headline(board: Board, lead: Lead) -> str:
+    start = f"{lead.winner.solution}{byline(board, lead)} leads, at {lead.winner.score:.1%} of the floor."
+    return f"{start} Its speed-up is {times(lead.speed_up)} over {some(lead.names)}." if lead.rivals else start
+
+
+def some(names: list[str], most: int = 3) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
 
 
 def cell(entry: Entry, workload: str) -> str:
@@ -88,7 +145,9 @@ def grid(board: Board) -> tuple[list[str], list[list[str]]]:
         for entry in board.entries
     ]
     floor = ["", "(floor)", *[""] * len(columns), *map(microseconds, board.floors_us.values())]
-    return ["#", "solution", *columns, *board.floors_us], rows + [floor] * bool(board.floors_us)
+    return ["#", "solution", *columns, *(f"{name}, µs" for name in board.floors_us)], rows + [floor] * bool(
+        board.floors_us
+    )
 
 
 def versions(board: Board) -> str:
@@ -99,8 +158,7 @@ def versions(board: Board) -> str:
 
 
 def staleness(entry: Entry) -> str:
-    changes = ", ".join(entry.changes[:3]) + f" and {len(entry.changes) - 3} more" * (len(entry.changes) > 3)
-    return f"{len(entry.stale)} stale result{'s' * (len(entry.stale) > 1)}, after a change to {changes}"
+    return f"{len(entry.stale)} stale result{'s' * (len(entry.stale) > 1)}, after a change to {some(entry.changes)}"
 
 
 def remarks(entry: Entry) -> list[str]:
@@ -115,7 +173,7 @@ def remarks(entry: Entry) -> list[str]:
     if any(timing.repeated_inputs for timing in timings):
         found.append(f"* {REPEATED_INPUTS}")
     if any(timing.synchronises for timing in timings):
-        found.append("synchronises")
+        found.append("it waits for the card in each call")
     elif fault := next((timing.graph_fault for timing in timings if timing.graph_fault), ""):
         found.append(f"not graph-safe ({fault})")
     return found + sorted({f"~ noisy: {timing.noisy}" for timing in timings if timing.noisy})
@@ -140,3 +198,12 @@ def outcome(result: Result) -> str:
         power = f"would show a bias of {bias:.2g}" if bias < 1 else "were possible ones, and cannot show a bias"
         parts.append(f"{result.draws.count:,} draws {power}")
     return "; ".join([*parts, result.reason] if result.reason else parts)
+
+
+def change(found: "Change") -> list[str]:
+    figures = ["-"] * 4
+    if found.old_us and found.new_us and found.interval:
+        figures = [*map(microseconds, (found.old_us, found.new_us)), f"{found.change:+.1%}"]
+        figures.append("{:+.1%} to {:+.1%}".format(*found.interval))
+    verdict = f"{found.verdict} ({found.reason})" if found.reason else found.verdict
+    return [found.problem, found.hardware, found.solution, found.workload, *figures, verdict]

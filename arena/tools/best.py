@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from arena import ranking, store
-from arena.describe.solution import Solution, missing_module
+from arena.describe.solution import Solution, entry_file, missing_module
 from arena.describe.workspace import BUILTIN, Workspace
 from arena.errors import Fault, UsageError
 from arena.execute.loading import import_file
@@ -35,7 +35,7 @@ def load(
     from arena.execute.planning import entry_point
 
     try:
-        return entry_point(described, import_file(Path(chosen.folder, "run.py")))
+        return entry_point(described, import_file(entry_file(chosen.folder)))
     except Fault as fault:
         raise UsageError(f"{chosen.folder}: {fault.reason}") from None
 
@@ -67,7 +67,7 @@ def _best(space: Workspace, problem: str, results: set[Path], wanted: str | None
         solution
         for solution in space.solutions_for(problem)
         if Path(solution.folder).parent == BUILTIN / "solutions" and solution.name not in unfit
-        if runs_here(solution) and set(solution.requires) <= portable
+        if runs_here(solution) and set(solution.requires) <= portable and not solution.fault
     ]
     if not shipped:
         raise UsageError(

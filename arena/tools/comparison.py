@@ -2,22 +2,28 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 from statistics import fmean, geometric_mean, stdev
-from typing import Literal
+from typing import Literal, Unpack
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from arena import ranking, store
 from arena.describe.solution import Solution
-from arena.dispatch.local import Verdict
-from arena.judge.job import Job
+from arena.describe.workspace import Workspace
+from arena.dispatch.local import Verdict, opened
+from arena.errors import UsageError
+from arena.freshness import Freshness, same_files
+from arena.judge.job import Job, Options, plan
 from arena.result import Result
 
 FEWEST_ROUNDS, MOST_ROUNDS = 5, 20
+_ABSENT = "not in NEW"
 
-Outcome = Literal["faster", "slower", "same", "unclear", "broken", "fixed", "failing", "unmatched"]
+Outcome = Literal["faster", "slower", "same", "unclear", "broken", "dropped", "fixed", "failing", "unmatched"]
 
 
 class Change(Struct, kw_only=True):
@@ -33,7 +39,49 @@ class Change(Struct, kw_only=True):
     interval: tuple[float, float] | None = None
 
     def fails(self, limit: float) -> bool:
-        return self.verdict == "broken" or (self.verdict == "slower" and (self.change or 0) > limit)
+        return self.verdict in ("broken", "dropped") or (self.verdict == "slower" and (self.change or 0) > limit)
+
+
+class Comparison(Struct, kw_only=True):
+    passed: bool
+    changes: list[Change]
+    failures: list[Change]  # those of the changes that close the gate
+
+
+def compare(
+    old: str | Path,
+    new: str | Path,
+    *,
+    problem: str | None = None,
+    fail_slower: float = 0.03,
+    workspace: str | Path = ".",
+    device: str | None = None,
+    **options: Unpack[Options],
+) -> Comparison:
+    """Two solutions of one problem; or two results folders, on one problem or on all."""
+    if not 0 <= fail_slower < math.inf:
+        raise UsageError(f"fail_slower is a share such as 0.03, not {fail_slower}")
+    space, sides = Workspace(workspace), (old, new)
+    stored = [side not in space.folders and Path(side).is_dir() and not Path(side, "run.py").exists() for side in sides]
+    if all(stored):
+        names = store.problems_in(Path(old)) | store.problems_in(Path(new))
+        if problem and problem not in names:
+            space.problem(problem)
+        globs = options.get("workloads", ())
+        wanted = [problem] if problem else sorted(names)
+        changes = [change for name in wanted for change in _of_folders(space, Path(old), Path(new), name, globs)]
+    elif any(stored) or not problem:
+        raise UsageError(f"{old} and {new}: expected two results folders, or two solutions of one --problem")
+    else:
+        job = plan(space, problem, **options)
+        solutions = [space.solutions_for(problem, [side])[0] for side in sides]
+        with opened(job, device) as verdict:
+            changes = of_solutions(verdict, job, *solutions)
+    if all(change.verdict == "unmatched" or change.reason == _ABSENT for change in changes):
+        reasons = "".join(f"; {change.workload}: {change.reason}" for change in changes[:3])
+        raise UsageError(f"{old} and {new} have no result in common{reasons}")
+    failures = [change for change in changes if change.fails(fail_slower)]
+    return Comparison(passed=not failures, changes=changes, failures=failures)
 
 
 def of_solutions(verdict: Verdict, job: Job, old: Solution, new: Solution) -> list[Change]:
@@ -51,19 +99,41 @@ def of_solutions(verdict: Verdict, job: Job, old: Solution, new: Solution) -> li
     return [_change(olds, news) for olds, news in pairs.values()]
 
 
-def of_folders(old: Path, new: Path, problem: str, workloads: Sequence[str]) -> list[Change]:
+def _of_folders(space: Workspace, old: Path, new: Path, problem: str, globs: Sequence[str]) -> list[Change]:
     """Solutions match by name too, unless each folder holds only one."""
-    sides = [
-        [r for r in store.read(folder, problem) if r.workload in workloads or not workloads] for folder in (old, new)
-    ]
+    try:
+        stored = [store.read(folder, problem) for folder in (old, new)]
+    except UsageError as error:  # it harms only this problem, but must not open the gate
+        return [Change(problem=problem, hardware="", solution="", workload="", verdict="broken", reason=str(error))]
+    sides = [[r for r in side if not globs or any(_matches(r.workload, glob) for glob in globs)] for side in stored]
     single = all(len({result.solution for result in side}) == 1 for side in sides)
     olds, news = (
         ranking.grouped(side, lambda r: (ranking.board_key(r), "" if single else r.solution, r.workload))
         for side in sides
     )
     return [
-        _change(*([ranking.standing(side[key])] if key in side else [] for side in (olds, news))) for key in olds | news
+        _change(
+            [ranking.standing(olds[key])] if key in olds else [],
+            [_of_new_code(space, news[key], olds.get(key, []))] if key in news else [],
+        )
+        for key in olds | news
     ]
+
+
+def _matches(workload: str, glob: str) -> bool:
+    return workload == glob or fnmatchcase(workload, glob)
+
+
+def _of_new_code(space: Workspace, history: list[Result], old: list[Result]) -> Result:
+    """A clock may be wrong. So no copy of an old record counts, and only today's files show that a fault is mended."""
+    own = [record for record in history if record not in old] or [ranking.standing(history)]
+    with suppress(UsageError):
+        freshness = Freshness(space, space.problem(own[0].problem, own[0].settings), own)
+        own = [record for record in own if not freshness.changes(record)] or own
+    newest = ranking.standing(own)
+    other_code = [record for record in own if not same_files(record, newest)]
+    doubts = [record for record in own if record.failed] or [r for r in other_code if r.status == "skipped"]
+    return (doubts or [newest])[-1]
 
 
 def _change(olds: list[Result], news: list[Result]) -> Change:
@@ -72,14 +142,18 @@ def _change(olds: list[Result], news: list[Result]) -> Change:
         problem=last.problem, hardware=last.hardware, solution=last.solution, workload=last.workload, verdict="same"
     )
     old_failed, new_failed = (any(result.failed for result in side) for side in (olds, news))
-    absent = [(name, side) for name, side in (("OLD", olds), ("NEW", news)) if not side or side[0].status == "skipped"]
+    absent = [(name, side) for name, side in (("OLD", olds), ("NEW", news)) if not side or side[-1].status == "skipped"]
     if new_failed:
-        found.verdict, found.reason = "failing" if old_failed else "broken", f"{last.status}: {last.reason}"
+        failed = next(result for result in news if result.failed)
+        found.verdict, found.reason = "failing" if old_failed else "broken", f"{failed.status}: {failed.reason}"
     elif absent:
         name, side = absent[0]
-        found.verdict, found.reason = "unmatched", f"{name} skipped it: {side[0].reason}" if side else f"not in {name}"
+        found.verdict = "dropped" if name == "NEW" and not old_failed else "unmatched"
+        found.reason = f"{name} skipped it: {side[-1].reason}" if side else f"not in {name}"
     elif old_failed:
         found.verdict = "fixed"
+    elif olds[0].latency_us and not news[0].latency_us:
+        found.verdict, found.reason = "dropped", "NEW was not timed"
     elif times := [
         (a.latency_us, b.latency_us) for a, b in zip(olds, news, strict=False) if a.latency_us and b.latency_us
     ]:

@@ -24,7 +24,9 @@ def examine(space: Workspace, wanted: str | None) -> dict[str, Any]:
             continue
         reasons = {w.name: fault.reason for w in problem.workloads.values() if (fault := obstacle(problem, w, device))}
         for solution in solutions:
-            if device.type not in solution.devices:
+            if solution.fault:
+                reasons[solution.name] = solution.fault
+            elif device.type not in solution.devices:
                 reasons[solution.name] = f"it needs {' or '.join(solution.devices) or 'a device'}"
             elif module := missing_module(solution):
                 reasons[solution.name] = f"it needs the module {module}"

@@ -1,32 +1,35 @@
-"""`arena profile`: runs a solution in this process, where a profiler or a debugger can reach it."""
+"""`arena profile`: one call of a solution, measured in a worker or handed to a debugger or another tool."""
 
-import ctypes
-import json
-import tempfile
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import partial
+import logging
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-import torch
+import msgspec
 from msgspec import Struct
-from torch.profiler import ProfilerActivity
 
-from arena.describe import drawing
+from arena import store
 from arena.describe.solution import Solution
-from arena.execute.device import Device
-from arena.execute.inputs import InputSets, call, check_arguments, derive_seed, duplicate
-from arena.execute.interpreter import Interpreter
-from arena.execute.loading import import_file
-from arena.execute.planning import Planner, entry_point
-from arena.execute.timer import card
-from arena.judge.job import Job
-from arena.judge.oracle import blaming_reference
+from arena.describe.workspace import Workspace
+from arena.errors import ArenaError, Fault, HarnessError, UsageError
+from arena.execute.isolation import Isolation
+from arena.execute.process import ForkServer
+from arena.judge.job import Job, plan
+from arena.result import Setting
 
-_LOCAL_SIZE_BYTES = 3  # CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
-_KERNEL_NODE_BYTES = 128  # room for CUDA_KERNEL_NODE_PARAMS, which starts with the function
+log = logging.getLogger("arena")
+
+INNER = "outer-tool"  # the value of --under in the process that ncu or compute-sanitizer starts
+_TOOL_FLAGS = {
+    "ncu": ["--profile-from-start", "off"],
+    "compute-sanitizer": ["--error-exitcode=1", "--report-api-errors=no"],
+}
 
 
 class Launch(Struct):
@@ -39,125 +42,122 @@ class Launch(Struct):
     spill_bytes: int | None = None  # local memory a thread; known only for what a CUDA graph can capture
 
 
-class Profile(Struct):
+class Profile(Struct, omit_defaults=True):
     launches: list[Launch]  # on a CPU, torch's operators
     synchronisations: list[str]
     peak_bytes: int  # of torch's allocator, outputs included
+    error: str = ""  # the solution failed, and this is how
+    log: str = ""  # what it printed
 
 
-def prepare(job: Job, solution: Solution, device: Device, input_set: int) -> Callable[[], Any]:
-    """A call of the solution on the very inputs, and with the torch seed, that the judge gives it."""
-    (workload,) = job.workloads
-    if workload.ranges:
-        workload = drawing.draw(job.problem, workload, job.seed, device.hardware, workload.only or 0)
-    if not card(device.name):
-        Interpreter()
-    with blaming_reference(job.problem, f"on {workload.name}"):
-        reference = import_file(job.problem.reference)
-        check_arguments(job.problem, reference, workload)
-        inputs = InputSets(job.problem, reference, workload, job.seed, device.name).make(input_set)
-    torch.set_grad_enabled(False)
-    run = entry_point(job.problem, import_file(Path(solution.folder, "run.py")))
-    torch.manual_seed(derive_seed(job.seed, workload.name, "solution"))
-    inputs = {name: duplicate(value) for name, value in inputs.items()}
-    return partial(call, job.problem, run.run_for(inputs) if isinstance(run, Planner) else run, inputs)
+class Call(Struct):
+    job: Job
+    solution: Solution
+    device: str | None
+    input_set: int
 
 
-def for_outer_tool(work: Callable[[], Any], device: Device) -> None:
-    """The first call compiles. ncu sees only the second; compute-sanitizer sees both."""
-    work()
-    if device.type == "cuda":
-        with torch.cuda.profiler.profile():
-            work()
-            torch.cuda.synchronize()
+def profile(
+    problem: str,
+    solution: str | Path,
+    workload: str,
+    *,
+    workspace: str | Path = ".",
+    results: str | Path | None = None,
+    device: str | None = None,
+    seed: int | None = None,
+    settings: Mapping[str, Setting] | None = None,
+    input_set: int | None = None,
+    under: str | None = None,
+) -> Profile:
+    """With no seed, it takes the inputs of the newest stored result if that failed. `under` leaves the rest empty."""
+    space = Workspace(workspace)
+    described = space.problem(problem, settings)
+    (chosen,) = space.solutions_for(problem, [solution])
+    records = store.read(space.results(results), problem) if seed is None else []
+    own = [r for r in records if (r.source, r.workload, r.settings) == (chosen.source, workload, described.settings)]
+    if own and own[-1].failed and (failure := own[-1].failure):
+        seed = own[-1].seed
+        input_set = int(failure.place.get("input_set", 0)) if input_set is None else input_set
+        if failure.drawn:
+            workload, seed = f"{workload}/{failure.drawn.number}", failure.drawn.seed
+    job = plan(space, problem, workloads=[workload], seed=seed, settings=settings)
+    if len(job.workloads) > 1 or job.workloads[0].ranks > 1:
+        raise UsageError(f"{workload}: profile takes one workload, of one rank")
+    call = Call(job, chosen, device, input_set or 0)
+    log.info("%s, seed %d, input set %d", chosen.name, job.seed, call.input_set)
+    if under is None:
+        return _in_worker(call)
+    error = _in_this_process(call, under) if under in ("pdb", INNER) else _hand_over(call, workload, under)
+    return Profile([], [], 0, error)
 
 
-def measure(work: Callable[[], Any], device: Device) -> Profile:
-    work()
-    gpu = card(device.name)
-    if gpu:
-        gpu.flush_l2()
-        torch.cuda.synchronize()
-    activities = [ProfilerActivity.CPU, *[ProfilerActivity.CUDA] * bool(gpu)]
-    with tempfile.NamedTemporaryFile(suffix=".json") as file, warnings.catch_warnings(action="ignore"):
-        with torch.profiler.profile(activities=activities, profile_memory=True) as profiler:  # noqa: SIM117
-            with torch.profiler.record_function("arena call"):
-                work()
-        profiler.export_chrome_trace(file.name)
-        events = sorted(json.loads(Path(file.name).read_bytes())["traceEvents"], key=lambda event: event.get("ts", 0))
-    whole = next(event for event in events if event["name"] == "arena call" and event["cat"] == "user_annotation")
-    operators = list(_outermost([event for event in events if event.get("cat") == "cpu_op"]))
-    waits = [
-        next((f"{op['name']}: " for op in operators if _within(event, op)), "") + event["name"]
-        for event in events
-        if event.get("cat") in ("cuda_runtime", "cuda_driver")
-        and "Synchronize" in event["name"]
-        and _within(event, whole)
-    ]
-    held = peak = 0
-    for event in events:
-        if event["name"] == "[memory]" and bool(event["args"]["Device Type"]) == bool(gpu):
-            held += event["args"]["Bytes"]
-            peak = max(peak, held)
-    if not gpu:
-        return Profile([Launch(event["name"], event["dur"]) for event in operators], waits, peak)
-    spills = _spills(work)
-    launches = [
-        Launch(
-            event["name"],
-            event["dur"],
-            grid=event["args"].get("grid"),
-            block=event["args"].get("block"),
-            registers=event["args"].get("registers per thread"),
-            shared_bytes=event["args"].get("shared memory"),
-            spill_bytes=spills.get(event["name"]),
-        )
-        for event in events
-        if event.get("cat") in ("kernel", "gpu_memcpy", "gpu_memset")
-    ]
-    return Profile(launches, waits, peak)
-
-
-def _within(inner: dict[str, Any], outer: dict[str, Any]) -> bool:
-    return bool(outer["ts"] <= inner["ts"] < outer["ts"] + outer["dur"])
-
-
-def _outermost(events: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    last = None
-    for event in events:
-        if last is None or not _within(event, last):
-            yield (last := event)
+def _in_worker(call: Call) -> Profile:
+    with ForkServer() as server, closing(Isolation(server)) as isolation:
+        try:
+            found = isolation.call(call.job.compile_timeout, _measured, call)
+        except Fault as fault:
+            for kind in UsageError, HarnessError:
+                if fault.code == kind.__name__.lower():
+                    raise kind(fault.reason) from None
+            return Profile([], [], 0, f"{fault.traceback}{fault.reason}", fault.log)
+        return msgspec.structs.replace(found, log=isolation.take_log())
 
 
 @contextmanager
-def _refusing_to_synchronise() -> Iterator[None]:
-    with warnings.catch_warnings(action="ignore"):
-        torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
+def _prepared(call: Call) -> Iterator[tuple[Callable[[], Any], Any]]:
+    from arena.execute.device import Device
+    from arena.tools import launches
+
+    device = Device(call.device)
+    with device.reserved():
+        yield launches.prepare(call.job, call.solution, device, call.input_set), device
 
 
-def _spills(work: Callable[[], Any]) -> dict[str, int]:
-    """The profiler does not report local memory. A captured graph names each function, and the driver knows it."""
-    graph, found = torch.cuda.CUDAGraph(keep_graph=True), {}
+def _measured(call: Call) -> Profile:
+    from arena.tools import launches
+
     try:
-        with torch.cuda.graph(graph), _refusing_to_synchronise(), suppress(RuntimeError):
-            work()
-    except RuntimeError:
-        return {}
-    driver, handle, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(graph.raw_cuda_graph()), ctypes.c_size_t()
-    driver.cuGraphGetNodes(handle, None, ctypes.byref(count))
-    nodes = (ctypes.c_void_p * count.value)()
-    driver.cuGraphGetNodes(handle, nodes, ctypes.byref(count))
-    for node in nodes:
-        parameters, name, size = ctypes.create_string_buffer(_KERNEL_NODE_BYTES), ctypes.c_char_p(), ctypes.c_int()
-        if driver.cuGraphKernelNodeGetParams_v2(ctypes.c_void_p(node), parameters):
-            continue  # a copy or a fill
-        function = ctypes.c_void_p.from_buffer(parameters)
-        if not driver.cuFuncGetName(ctypes.byref(name), function):
-            driver.cuFuncGetAttribute(ctypes.byref(size), _LOCAL_SIZE_BYTES, function)
-            symbol = (name.value or b"").decode()
-            found[torch._C._demangle(symbol) if symbol.startswith("_Z") else symbol] = size.value
-    return found
+        with _prepared(call) as (work, device):
+            return msgspec.convert(launches.measure(work, device), Profile)
+    except ArenaError as error:
+        raise Fault("error", type(error).__name__.lower(), str(error)) from None
+
+
+def _in_this_process(call: Call, under: str) -> str:
+    import pdb
+    import traceback
+
+    from arena.tools import launches
+
+    try:
+        with _prepared(call) as (work, device):
+            if under == "pdb":
+                pdb.Pdb(skip=["arena.*"]).runcall(work)
+            else:
+                launches.for_outer_tool(work, device)
+    except ArenaError:
+        raise
+    except Exception:
+        return traceback.format_exc()
+    return ""
+
+
+def _hand_over(call: Call, workload: str, under: str) -> str:
+    try:
+        tool, *flags = shlex.split(under)
+    except ValueError:
+        raise UsageError(f"--under {under!r}: expected a command") from None
+    if not shutil.which(tool):
+        raise UsageError(f"--under: {tool} is not on the PATH")
+    job = call.job
+    inner = {"problem": job.problem.name, "solution": call.solution.folder, "workload": workload, "under": INNER}
+    named = inner | {"seed": job.seed, "input-set": call.input_set, "workspace": job.workspace, "device": call.device}
+    words = [f"--{flag}={value}" for flag, value in named.items() if value is not None]
+    words += [f"--set={key}={value}" for key, value in job.problem.settings.items()]
+    command = [tool, *_TOOL_FLAGS.get(Path(tool).name, []), *flags, sys.executable, "-m", "arena", "profile", *words]
+    # torch's allocator would hide a stray access inside one of its large blocks.
+    uncached = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"} if Path(tool).name == "compute-sanitizer" else {}
+    output: IO[str] | None = sys.__stderr__ if sys.stdout is sys.stderr else None  # as under --json
+    code = subprocess.call(command, env=os.environ | uncached, stdout=output)
+    return f"{tool} ended with code {code}" if code else ""

@@ -1,11 +1,12 @@
-"""`arena validate`: a problem must pass its own reference, and fail zeros."""
+"""`arena validate`: a problem must pass its own reference, and fail answers that take no work."""
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from arena.describe.problem import Problem, Workload
 from arena.describe.solution import Solution
 from arena.dispatch.local import opened
 from arena.judge.job import Job
@@ -17,23 +18,16 @@ from arena.execute.loading import import_file
 
 run = import_file(Path({reference!r})).run
 """
-_ZEROS = """
-import torch
+_CHEAT = """
+from arena.tools.cheats import Cheat
 
-def run(*inputs, _run=run, **options):
-    returned = _run(*inputs, **options)
-    for name, value in (dict(zip({inputs!r}, inputs)) | options).items():
-        if name in {inplace!r} and value is not None:
-            value.zero_()
-    values = returned if isinstance(returned, tuple | list) else [returned]
-    return [torch.zeros_like(value) for value in values if value is not None]
+run = Cheat(run, {kind!r}, {inputs!r}, {inplace!r})
 """
 
 
 def faults(job: Job, device: str | None, quick: bool, report: Callable[[Result], None]) -> list[str]:
     problem = job.problem
     reference = _REFERENCE.format(reference=str(problem.reference))
-    zeros = reference + _ZEROS.format(inputs=list(problem.inputs), inplace=problem.inputs_with("inplace"))
     with opened(job, device) as verdict, tempfile.TemporaryDirectory() as root:
         Path(root, "run.py").write_text(reference, encoding="utf-8")
         own = []
@@ -44,11 +38,28 @@ def faults(job: Job, device: str | None, quick: bool, report: Callable[[Result],
         passed = {result.workload for result in own if result.status == "passed"}
         if not (passed or found):
             return [f"no workload can run on {own[0].hardware}"]
-        # Zeros may be right on a check workload, but a timed one would then reward doing nothing.
-        Path(root, "run.py").write_text(zeros, encoding="utf-8")
+        # Such an answer may be right on a check workload, but a timed one would then reward doing nothing.
         runnable = [workload for workload in job.workloads if workload.name in passed]
-        for group in [[workload] for workload in runnable if workload.kind == "timed"] or [runnable]:
-            results = list(verdict(replace(job, workloads=group), Solution("zeros", root, None, problem.name)))
-            if group and not any(result.failed for result in results):
-                found.append(f"zeros pass {', '.join(workload.name for workload in group)}")
+        for group in [[workload] for workload in runnable if workload.kind == "timed"] or [runnable] * bool(runnable):
+            for kind, passes in _cheats(problem, group):
+                cheat = _CHEAT.format(kind=kind, inputs=list(problem.inputs), inplace=problem.inputs_with("inplace"))
+                Path(root, "run.py").write_text(reference + cheat, encoding="utf-8")
+                results = verdict(replace(job, workloads=group), Solution("cheat", root, None, problem.name))
+                if all(result.status == "passed" for result in list(results)):
+                    found.append(f"{passes} {', '.join(workload.name for workload in group)}")
+                    break
     return found
+
+
+def _cheats(problem: Problem, workloads: list[Workload]) -> Iterator[tuple[str, str]]:
+    """Each kind of Cheat, with the start of the complaint."""
+    yield "zeros", "zeros pass"
+    yield "mean", "a constant passes"
+    tensors = {name: spec for name, spec in problem.inputs.items() if spec.shape is not None}
+    ranks = {len(spec.shape or ()) for spec in problem.outputs.values()}
+    for name, spec in tensors.items():
+        if len(spec.shape or ()) in ranks or problem.inputs_with("inplace"):
+            yield f"copy of {name}", f"a copy of {name} passes"
+    # Inputs from a file never change, and their time is marked for that.
+    if tensors and not any(workload.tensors for workload in workloads):
+        yield "first answer", "a constant, the answer to the first inputs, passes"

@@ -1,0 +1,1 @@
+"""A shared card behind HTTP: the server, its queue and its client."""

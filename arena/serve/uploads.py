@@ -1,0 +1,61 @@
+"""Checks a stranger's files before any of them is written."""
+
+import base64
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+
+import yaml
+
+from arena.describe import solution
+from arena.describe.workspace import Workspace
+from arena.errors import UsageError
+from arena.serve.limits import Limits, Refusal
+
+LONGEST_PATH, DEEPEST_PATH = 200, 10
+
+
+def require_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w .+-]{0,59}", name) or len(name.encode()) > LONGEST_PATH:
+        raise Refusal(422, f"{name[:80]!r}: an entry's name is up to 60 letters, digits, spaces and any of _ . + -")
+
+
+def checked(texts: Mapping[str, str], encoded: Mapping[str, str], limits: Limits) -> dict[str, bytes]:
+    if len(texts) + len(encoded) > limits.files:
+        raise Refusal(413, f"past the limit of {limits.files} files")
+    try:
+        files = {name: text.encode() for name, text in texts.items()}
+        files |= {name: base64.b64decode(text, validate=True) for name, text in encoded.items()}
+    except ValueError as error:
+        raise Refusal(422, f"a file is neither text nor base64: {error}") from None
+    if sum(map(len, files.values())) > limits.upload_mib << 20:
+        raise Refusal(413, f"past the limit of {limits.upload_mib} MiB in size")
+    for name in files:
+        parts = name.split("/")
+        plain = name.isprintable() and "\\" not in name and all(part and not part.startswith(".") for part in parts)
+        if not plain:
+            raise Refusal(422, f"the path {name[:80]!r} is hidden, or leaves the folder")
+        if len(name.encode()) > LONGEST_PATH or len(parts) > DEEPEST_PATH:
+            raise Refusal(422, f"the path {name[:80]!r} is past {LONGEST_PATH} bytes or {DEEPEST_PATH} levels")
+        if any(str(parent) in files for parent in PurePosixPath(name).parents) or parts[:-1][:1] == ["solution.yaml"]:
+            raise Refusal(422, f"the path {name!r} takes a file for a folder")
+    if "run.py" not in files:
+        raise Refusal(422, "there is no run.py")
+    return files
+
+
+def manifest(space: Workspace, problem: str, owner: str, given: bytes | None) -> bytes:
+    """The entry's solution.yaml. Its author is the token's name, whatever the upload says."""
+    with tempfile.TemporaryDirectory(prefix="kernel-arena-") as folder:
+        if given is not None:
+            Path(folder, "solution.yaml").write_bytes(given)
+        try:
+            space.problem(problem)
+            own = solution.load(Path(folder))
+        except UsageError as error:
+            raise Refusal(422, str(error).replace(f"{folder}/", "")) from None
+    if own.problem not in (None, problem):
+        raise Refusal(422, f"solution.yaml: it solves {own.problem!r}, not {problem!r}")
+    fields = {"problem": problem, "author": owner, "description": own.description[:500]}
+    return yaml.safe_dump(fields | {"devices": list(own.devices), "requires": list(own.requires)}).encode()

@@ -1,0 +1,69 @@
+"""Boards as one pandas DataFrame. The report's tables and its CSV are views of it."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas
+
+from arena import ranking, store
+from arena.describe.problem import Problem
+from arena.describe.workspace import Workspace
+from arena.ranking import Board, Entry
+from arena.result import Result
+
+COLUMNS = [
+    *("problem", "hardware", "settings", "solution", "rank", "score", "workload", "kind", "status", "stale"),
+    *("latency_us", "floor_us", "p25_us", "p75_us", "wall_us", "synchronises", "graph_safe", "noisy"),
+    *("reason", "author", "description", "seed", "created"),
+    *("plan_us", "repeated_inputs", "tolerance_used", "reuses_output", "drawn_workloads"),
+    *("share_of_floor", "gb_per_s", "tflop_per_s"),
+]
+_FLOATS = [name for name in COLUMNS if name.endswith(("_us", "_s", "score", "_used", "_floor"))]
+
+
+def results(
+    problem: str | None = None, *, workspace: str | Path = ".", results: str | Path | None = None
+) -> pandas.DataFrame:
+    """A row for each solution and workload of each board, with a column for each axis and each `--set` key."""
+    space = Workspace(workspace)
+    folder = space.results(results)
+
+    def boards_of(name: str) -> list[tuple[Problem, Board]]:
+        described = space.problem(name)
+        return [(described, board) for board in ranking.boards(space, name, store.read(folder, name))]
+
+    return frame(pair for pairs in space.each(problem, boards_of) for pair in pairs)
+
+
+def frame(boards: Iterable[tuple[Problem, Board]]) -> pandas.DataFrame:
+    rows = [row for problem, board in boards for entry in board.entries for row in _rows(problem, board, entry)]
+    axes = list(dict.fromkeys(key for row in rows for key in row if key not in COLUMNS))
+    found = pandas.DataFrame(rows, columns=COLUMNS + axes)
+    whole = [axis for axis in axes if all(type(row.get(axis, 0)) is int for row in rows)]
+    return found.astype(dict.fromkeys(_FLOATS, "float64") | dict.fromkeys(["rank", "drawn_workloads", *whole], "Int64"))
+
+
+def column_of(axis: str) -> str:
+    return f"axis_{axis}" if axis in COLUMNS else axis
+
+
+def label(board: Board | Result) -> str:
+    return " ".join(f"{key}={value}" for key, value in board.settings.items())
+
+
+def _rows(problem: Problem, board: Board, entry: Entry) -> Iterator[dict[str, Any]]:
+    for name, result in entry.results.items():
+        row = {key: getattr(result, key, getattr(result.timing, key, None)) for key in COLUMNS}
+        row |= {"settings": label(board), "stale": name in entry.stale, "rank": entry.rank, "score": entry.score}
+        if result.timing and result.latency_us and result.floor_us:
+            floor = board.floors_us.get(name, result.floor_us)
+            row |= {"p25_us": result.timing.quantiles_us[1], "p75_us": result.timing.quantiles_us[3]}
+            row |= {"floor_us": floor, "share_of_floor": floor / result.latency_us}
+        if result.work and result.latency_us:
+            row["gb_per_s"] = result.work.bytes / result.latency_us / 1e3
+            row["tflop_per_s"] = result.work.flops / result.latency_us / 1e6 or None
+        values = problem.workloads[name].values if name in problem.workloads else {}
+        axes = {axis: values[axis] for axis in problem.axes if axis in values}
+        sizes = {**axes, **(result.work.axes if result.work else {}), **board.settings}
+        yield row | {column_of(axis): size for axis, size in sizes.items()}
