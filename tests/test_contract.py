@@ -68,7 +68,7 @@ def test_an_operator_that_torch_lacks_is_no_skip(submit):
         (f"{RUN} --solution god", "'good'"),
         (f"{RUN} --solution torch_top_k_sampling", "it solves 'top_k_sampling'"),
         (f"{RUN} --set widht=3", "'width'"),
-        (f"{RUN} --set width", "AXIS=VALUE"),
+        (f"{RUN} --set width", "KEY=VALUE"),
         (f"{RUN} --set width=0", "from 1"),
         (f"{RUN} --set width=999999999999", "limit"),
         (f"{RUN} --timeout 0", "positive"),

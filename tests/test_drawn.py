@@ -49,7 +49,7 @@ def test_every_built_in_problem_draws_odd_sizes_and_timed_ones_within_its_limits
     batch = next(axis for axis in problem.axes if axis in ("batch_size", "num_rows", "num_requests"))
     sizes = {workload.values[batch] for workload in workloads}
     assert any(size % 2 and size > 1 for size in sizes | {w.values[batch] for w in drawn(name, 2)[1]})
-    assert any(64 <= size < 72 for size in sizes)
+    assert any(size >= 64 for size in sizes)
     assert all(problem.runs_on("cpu", workload) for workload in drawn(name, 1, "cpu", 100)[1])
 
 

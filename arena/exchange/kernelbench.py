@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from arena.errors import Fault
 from arena.exchange import templates, trace
 from arena.exchange.problems import definition_file
 from arena.execute.defaults import torch_defaults
@@ -23,12 +24,16 @@ def convert(file: str, name: str) -> dict[str, str]:
             return _files(module, name, "meta")  # needs no memory and no arithmetic
         except RuntimeError:
             return _files(module, name, "cpu")
+        except ValueError as error:
+            raise Fault("error", "raised", str(error)) from None
 
 
 def _files(module: Any, name: str, device: str) -> dict[str, str]:
     with torch.device(device), torch.no_grad():
         model, values = module.Model(*module.get_init_inputs()), list(module.get_inputs())
         for part in model.modules():
+            if isinstance(part, torch.nn.RNNBase) and device == "meta":
+                raise RuntimeError("step by step, its shapes would take longer than its arithmetic")
             part.training &= "Dropout" not in type(part).__name__
             vars(part).update(
                 {"dropout": 0.0} if isinstance(part, torch.nn.RNNBase | torch.nn.MultiheadAttention) else {}
@@ -42,7 +47,9 @@ def _files(module: Any, name: str, device: str) -> dict[str, str]:
             while own in inputs or not own.isidentifier():
                 own = f"model_{own}"
             state[own], inputs[own] = key, f"constant {_spec(tensor)}"
-        watched = dict(zip(arguments, values, strict=True)) | {own: before.get(key) for own, key in state.items()}
+        watched: dict[str, Any] = dict(zip(arguments, values, strict=True)) | {
+            own: before.get(key) for own, key in state.items()
+        }
         versions = {own: value._version for own, value in watched.items() if torch.is_tensor(value)}
         with refusing_randomness():
             returned = model(*values)

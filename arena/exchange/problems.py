@@ -118,19 +118,17 @@ class Draft:
         source, module, generate = self.source, f"source_{self.name}", self.source.custom_inputs_entrypoint
         if generate and not generate.isidentifier():
             raise ValueError(f"{generate!r} is no function's name")
-        drawn = ""
+        steps = templates.CUSTOM.format(generate=generate, names=list(source.inputs)) if generate else ""
         for name, tensor in source.inputs.items():
             if tensor.shape is not None and (code := values.expression(name, tensor, self.from_sol)):
                 shape = ", ".join(size if size.isdecimal() else f"values[{size!r}]" for size in tensor.shape)
-                drawn += f"        shape = [{shape}]\n        made[{name!r}] = ({code}).to(torch.{tensor.dtype})\n"
-        facts = {"imported": ", ".join(filter(None, ["run", generate])), "generate": generate or "dict"}
-        own = templates.INPUTS.format(
-            source=module, seeded=templates.SEEDED, names=list(source.inputs), drawn=drawn, **facts
-        )
+                steps += f"        shape = [{shape}]\n        made[{name!r}] = ({code}).to(torch.{tensor.dtype})\n"
+        imported = ", ".join(filter(None, ["run", generate]))
+        own = templates.INPUTS.format(source=module, imported=imported, seeded=templates.SEEDED, steps=steps)
         wrapper = run_function({name: spec.parse(text) for name, text in self.document["outputs"].items()})
         return {
             f"reference/{module}.py": f"{source.reference}\n\n\nimport torch\n\n_entry = {entry}\n{wrapper}",
-            f"reference/{self.name}.py": own if drawn or generate else f"from .{module} import run\n",
+            f"reference/{self.name}.py": own if steps else f"from .{module} import run\n",
         }
 
 

@@ -1,6 +1,6 @@
 """The code that an import writes. It uses no part of the arena, so it keeps working in any release."""
 
-# Follows the definition of `_entry`. With `allocate`, that fills outputs that it is given.
+# Follows the definition of `_entry`, which returns its outputs or fills them.
 RUN = """
 
 def run(*inputs):
@@ -47,7 +47,8 @@ if {needs_nvcc} and not os.path.exists(f"{{cpp_extension.CUDA_HOME}}/bin/nvcc"):
 os.environ["PATH"] += os.pathsep + os.path.dirname(sys.executable)  # where pip puts ninja
 _name = "solution_" + hashlib.sha256(bytes(SOURCE)).hexdigest()[:16]
 _includes = [str(SOURCE), f"{{CUTLASS}}/include", f"{{CUTLASS}}/tools/util/include"]
-_built = cpp_extension.load(_name, [str(SOURCE / name) for name in {sources!r}], **{flags!r}, extra_include_paths=_includes)
+_sources = [str(SOURCE / name) for name in {sources!r}]
+_built = cpp_extension.load(_name, _sources, extra_include_paths=_includes, **{flags!r})
 _entry = getattr(_built, {function!r})
 '''
 
@@ -69,11 +70,13 @@ from .{source} import {imported}
 
 def make_inputs(rng, *, custom=False, **values):
     with seeded(rng.initial_seed(), rng.device):
+        made = {{}}
+{steps}        return made
+"""
+CUSTOM = """\
         if custom:
             made = {generate}(values, rng.device)
-            return {{name: x.to(rng.device) if torch.is_tensor(x) else x for name, x in made.items() if name in {names}}}
-        made = {{}}
-{drawn}        return made
+            return {{key: x.to(rng.device) if torch.is_tensor(x) else x for key, x in made.items() if key in {names}}}
 """
 
 MODEL = '''"""A KernelBench model. Its state is among the inputs, and a solution may be a `ModelNew`."""
@@ -104,8 +107,8 @@ def built(kind, device):
 
 
 def owner(model, key):
-    path, _, name = key.rpartition(".")
-    return functools.reduce(lambda module, part: getattr(module, part, None), filter(None, path.split(".")), model), name
+    *path, name = key.split(".")
+    return functools.reduce(lambda module, part: getattr(module, part, None), path, model), name
 
 
 def device_of(inputs):
@@ -123,8 +126,8 @@ def run(*inputs):
 def make_inputs(rng):
     model = built(Model, rng.device)[0]
     with seeded(rng.initial_seed(), rng.device):
-        values = dict(zip(ARGUMENTS, get_inputs())) | {{name: getattr(*owner(model, key)) for name, key in STATE.items()}}
-    return {{name: value.detach().to(rng.device) if torch.is_tensor(value) else value for name, value in values.items()}}
+        made = dict(zip(ARGUMENTS, get_inputs())) | {{name: getattr(*owner(model, key)) for name, key in STATE.items()}}
+    return {{name: value.detach().to(rng.device) if torch.is_tensor(value) else value for name, value in made.items()}}
 
 
 def adapt(solution):

@@ -22,7 +22,8 @@ def load(file: str) -> None:
 def faults(file: str) -> dict[str, str]:
     """By workload. If the smallest is too large to run, it is tried on tensors without values."""
     problem, began = definition.load(Path(file), {}), time.monotonic()
-    reference, usage, found = import_file(problem.reference), Usage(staleness.Roots(file, problem, None)), {}
+    reference, usage = import_file(problem.reference), Usage(staleness.Roots(file, problem, None))
+    found: dict[str, str] = {}
     sizes = {w.name: problem.input_bytes(w) + problem.output_bytes(w.values) for w in problem.workloads.values()}
     ordered = sorted((w for w in problem.workloads.values() if w.kind == "timed"), key=lambda w: sizes[w.name])
     for number, workload in enumerate(ordered):

@@ -68,7 +68,9 @@ class Worker:
         if isinstance(request, Apply):
             function = getattr(importlib.import_module(request.module), request.function)
             types = list(get_type_hints(function).values())
-            return Ready(answer=function(*map(msgspec.convert, request.arguments, types)))
+            return Ready(
+                answer=function(*(msgspec.convert(*pair) for pair in zip(request.arguments, types, strict=False)))
+            )
         if isinstance(request, Compile):
             self._compile(request)
         elif isinstance(request, Load):
@@ -162,7 +164,7 @@ class Worker:
         return ""
 
     def _owns(self, filename: str) -> bool:
-        return any(map(Path(filename).is_relative_to, (self.folder, LIBRARY, ADAPTERS)))
+        return any(Path(filename).is_relative_to(folder) for folder in (Path(self.folder), LIBRARY, ADAPTERS))
 
     def _declined(self, error: BaseException) -> bool:
         """True for the solution's own `raise NotImplementedError`, or the interpreter's; torch's is a failure."""
