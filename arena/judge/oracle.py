@@ -32,7 +32,12 @@ from arena.protocol import Cost, Law, Match, Predicate, View
 POOL = range(4)  # the input sets whose expectations are kept from one solution to the next
 WIDENED_BYTES = 1 << 30  # of outputs; larger ones get no float64 pass
 
-_NEEDS_A_CARD = re.compile("not compiled with CUDA|no CUDA GPUs|no NVIDIA driver|from the 'CPU' backend", re.IGNORECASE)
+# How torch says that an operation needs a card, or a newer one.
+_NEEDS_A_CARD = re.compile(
+    "not compiled with CUDA|No CUDA GPUs|no NVIDIA driver|from the 'CPU' backend|compute capability"
+    "|CUBLAS_STATUS_NOT_SUPPORTED|scaling.*Float4_e2m1",
+    re.DOTALL,
+)
 
 Claim = Match | Law | Predicate
 
@@ -57,7 +62,7 @@ def blaming_reference(problem: Problem, doing: str) -> Iterator[None]:
         if is_out_of_memory(error):
             raise Fault("skipped", "no-memory", "the inputs do not fit in memory") from None
         if _NEEDS_A_CARD.search(str(error)):
-            raise Fault("skipped", "other-device", "the reference needs a card") from None
+            raise Fault("skipped", "other-device", f"the reference cannot run here: {str(error)[:120]}") from None
         folder = str(problem.reference.parent)
         own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(folder)]
         where = f"{own[-1].filename}, line {own[-1].lineno}" if own else problem.reference
