@@ -51,6 +51,8 @@ drawn:
       width: 2..30000
       t: {any: [1, 0.05..4.0]}
 extra:
+  flat-cuts: {batch_size: 40, p: [0.01, 0.3, 0.6, 0.9, 0.99], rows: flat}
+  hot-cuts: {batch_size: 40, p: [0.1, 0.5, 0.9, 0.999], t: 2.5}
   odd-vocab: {batch_size: 37, vocab_size: 50257, p: [0.9, 0, 0.5, 1]}
   tiny-vocab: {batch_size: 6, vocab_size: 7, p: [0, 0.3, 0.6, 0.9, 1], rows: flat}
   one-token: {batch_size: 2, vocab_size: 1, p: [0.5, 1]}

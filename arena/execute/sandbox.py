@@ -92,9 +92,10 @@ class Sandbox:
         words += ["--size", size, "--tmpfs", "/tmp", "--size", size, "--tmpfs", "/dev/shm"]
         sealed = ["/", "/dev"]
         for path in sorted(self.readable, key=lambda path: len(path.parts)):
-            if self.readable[path]:
+            inherited = next((self.readable[parent] for parent in path.parents if parent in self.readable), False)
+            if self.readable[path] and not inherited:
                 words += ["--ro-bind-try", str(path), str(path)]
-            elif path.is_dir() and any(self.readable.get(parent) for parent in path.parents):
+            elif inherited and not self.readable[path] and path.is_dir():
                 words += ["--tmpfs", str(path)]
                 sealed.append(str(path))
         return [*words, *(word for path in sealed for word in ("--remount-ro", path)), "--chdir", "/tmp", "--"]
@@ -143,4 +144,5 @@ def _python_and_system() -> list[Path]:
     found += [entry for entry in sys.path if os.path.isabs(entry) and any(Path(entry).glob("*.dist-info"))]
     for name in "CUDA_HOME", "CUTLASS_DIR", "LD_LIBRARY_PATH", "PYTHONPYCACHEPREFIX":
         found += os.environ.get(name, "").split(":")
-    return [Path(entry) for entry in found if os.path.isabs(entry) and entry != "/"]
+    paths = [Path(entry) for entry in found if os.path.isabs(entry)]
+    return [path for path in [*paths, *map(Path.resolve, paths)] if path != path.parent]

@@ -11,6 +11,8 @@ torch.ops.load_library(Path(vllm.__file__).with_name("_C_stable_libtorch.abi3.so
 
 
 def make_run(logits: Tensor, seq_lens: Tensor, next_n: int, top_k: int) -> Run:
+    if top_k > 2048:
+        raise NotImplementedError("vLLM cannot launch its kernel for a k far over 2,048")
     lengths, (rows, columns) = row_lengths(seq_lens, next_n), logits.shape
     workspace = lengths.new_zeros(1 << 20, dtype=torch.uint8)
 

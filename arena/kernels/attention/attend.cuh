@@ -33,35 +33,45 @@ struct Tile {
   }
 };
 
-// The pieces of a sequence, and their streams, take its tiles in turn. This lane's row sees `window` tokens up to `last_seen`.
-__device__ OnlineSoftmax attend(Piece piece, const char* query_row, int last_seen, unsigned window, Cache k_cache, Cache v_cache,
-                                const int* table, float scale) {
+// This lane's row of one set. It sees `window` tokens up to `last_seen`.
+struct QueryRow {
+  const char* address;
+  int last_seen;
+};
+
+// The pieces of a sequence, and their streams, take its tiles in turn.
+__device__ void attend(Piece piece, const QueryRow (&rows)[SETS], unsigned window, Cache k_cache, Cache v_cache, const int* table,
+                       float scale, OnlineSoftmax (&softmax)[SETS]) {
   int stream = warp_uniform(threadIdx.x / 32 / SHARERS), stride = piece.count * STREAMS * TILE;
   int first = (PAGE == 1 ? piece.begin : piece.begin & -TILE) + (piece.index * STREAMS + stream) * TILE;
-  OnlineSoftmax softmax;
-  if (first >= piece.end) return softmax;
-  Tile tile(first, piece, table), next(first + stride, piece, table), later(first + 2 * stride, piece, table);
-  Query query;
+  if (first >= piece.end) return;
+  auto tile_at = [&](int steps) { return Tile(first + steps * stride, piece, table); };
+  // Sharers have fewer loads in flight, so they prefetch up to AHEAD tiles, at most one each.
+  int sharer = threadIdx.x / 32 % SHARERS;
+  Tile tile = tile_at(0), next = tile_at(1), early = tile_at(1 + sharer), later = tile_at(1 + AHEAD);
+  Query queries[SETS];
   Keys keys;
   Values values;
-  query.read(query_row);
+  float scales[SETS], scores[SETS][4];
+  for (int set = 0; set < SETS; ++set) queries[set].read(rows[set].address);
   keys.read(tile.in(k_cache, piece)), values.read(tile.in(v_cache, piece));
-  bool prefetches = AHEAD && threadIdx.x / 32 % SHARERS == 0;
-  if (prefetches) next.prefetch(k_cache, v_cache, piece);
-  if (FLOAT8) scale *= query.narrow();
-  auto sees = [&](int n) { return unsigned(last_seen - first - n) < window; };
-  float scores[4];
+  if (sharer < AHEAD) early.prefetch(k_cache, v_cache, piece);
+  for (int set = 0; set < SETS; ++set) scales[set] = FLOAT8 ? scale * queries[set].narrow() : scale;
+  auto absorb = [&](bool all_seen) {
+#pragma unroll
+    for (int set = 0; set < SETS; ++set)
+      softmax[set].add(scores[set], values, scales[set], [&](int n) { return all_seen || unsigned(rows[set].last_seen - first - n) < window; });
+  };
 #pragma unroll 1
   for (; first + stride < piece.end; first += stride) {
-    keys.score(query, scores);
+    keys.score(queries, scores);
     // Loads return in order, so the pages must be asked for ahead of the keys.
-    tile = next, next = AHEAD ? later : Tile(first + 2 * stride, piece, table), later = Tile(first + 3 * stride, piece, table);
+    tile = next, next = tile_at(2), early = later, later = tile_at(2 + AHEAD);
     keys.read(tile.in(k_cache, piece));
-    if (prefetches) next.prefetch(k_cache, v_cache, piece);
-    softmax.add(scores, values, scale, [&](int n) { return PAGE == 1 || sees(n); });
+    if (AHEAD && sharer == 0) early.prefetch(k_cache, v_cache, piece);
+    absorb(PAGE == 1);
     values.read(tile.in(v_cache, piece));
   }
-  keys.score(query, scores);
-  softmax.add(scores, values, scale, sees);
-  return softmax;
+  keys.score(queries, scores);
+  absorb(false);
 }

@@ -14,10 +14,11 @@ from ..scratch import Scratch
 from .arguments import Attention, with_block_table, with_page_list
 
 THREADS = 256
-TILE, ROWS = 16, 8  # the tokens and the queries that a warp takes at once
+TILE, SET = 16, 8  # a warp takes a tile of tokens, and one or two sets of queries
 MOST_SHARERS = 4  # warps that read the same tiles for different queries
 SHORTEST_SPLIT = 128  # tokens
 SPLITS_A_MULTIPROCESSOR = 0.75  # sequences seldom fill their last piece, so there are more pieces than splits
+BULK_FACTOR = 2  # for a long batch
 LOG2_E = math.log2(math.e)
 KERNEL = Kernel(
     Path(__file__).with_name("kernel.cu"),
@@ -95,24 +96,20 @@ def _plan(
     if float8 and card.capability < (8, 9):
         raise NotImplementedError("needs an Ada card, or a later one, for float8")
     group = max(heads // kv_heads, 1)
-    row_sets = max(math.ceil(queries * group / ROWS), 1)
-    sharers = min(1 << (row_sets - 1).bit_length(), MOST_SHARERS)
-    units = kv_heads * math.ceil(row_sets / sharers)  # blocks for each piece of a sequence
-    most_splits = min(max(int(SPLITS_A_MULTIPROCESSOR * card.multiprocessors) // units, 1), THREADS - 1)
-    defines = {
-        **{"THREADS": THREADS, "PAGE": page, "WIDTH": width, "FLOAT8": float8, "KV_HEADS": kv_heads, "GROUP": group},
-        **{
-            "QUERIES": queries,
-            "SHARERS": sharers,
-            "AHEAD": sharers > 1 or (float8 and page > 1),
-            "RESIDENT": 1,
-            "WIDE": 1,
-        },
-        **{"MOST_SPLITS": most_splits, "SHORTEST_SPLIT": SHORTEST_SPLIT},
-    }
+    sets = 2 if queries * group > SET and width < 256 else 1
+    rows = sets * SET
+    warps = max(math.ceil(queries * group / rows), 1)  # that each tile needs
+    sharers = min(1 << (warps - 1).bit_length(), MOST_SHARERS)
+    units = kv_heads * math.ceil(warps / sharers)  # blocks for each piece of a sequence
+    few_splits = min(max(int(SPLITS_A_MULTIPROCESSOR * card.multiprocessors) // units, 1), THREADS - 1)
+    most_splits = min(int(few_splits * (BULK_FACTOR if batch_size > 1 else 1)), THREADS - 1)
+    defines = {"THREADS": THREADS, "PAGE": page, "WIDTH": width, "FLOAT8": float8, "KV_HEADS": kv_heads, "GROUP": group}
+    defines |= {"QUERIES": queries, "SETS": sets, "SHARERS": sharers}
+    defines |= {"AHEAD": sharers if sharers > 1 else int(float8 and page > 1)}
+    defines |= {"MOST_SPLITS": most_splits, "FEW_SPLITS": few_splits, "SHORTEST_SPLIT": SHORTEST_SPLIT}
     blocks = (min(most_splits, short_splits) + batch_size) * units
-    partial_bytes = THREADS // 32 * ROWS * 4 * (width + 4)
-    mailbox_words = sharers * ROWS * width + 1  # for one piece: its partial result and a ticket
+    partial_bytes = THREADS // 32 * rows * 4 * (width + 4)
+    mailbox_words = sharers * rows * width + 1  # for one piece: its partial result and a ticket
     launch = KERNEL.bind(blocks, THREADS, shared_bytes=partial_bytes, defines=defines)
     return Plan(launch, 2 * most_splits * units * mailbox_words)
 

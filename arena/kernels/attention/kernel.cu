@@ -5,7 +5,8 @@
 // multiprocessors will do.
 //
 // The launcher defines THREADS, PAGE (tokens: 1, or a multiple of 16), WIDTH, FLOAT8, KV_HEADS, GROUP (query heads for each
-// cache head), QUERIES (new tokens), SHARERS, AHEAD (whether to prefetch tiles), MOST_SPLITS and SHORTEST_SPLIT.
+// cache head), QUERIES (new tokens), SETS, SHARERS, AHEAD (tiles to prefetch), MOST_SPLITS,
+// FEW_SPLITS and SHORTEST_SPLIT.
 
 #include "memory.cuh"
 #include "tile.cuh"
@@ -21,7 +22,7 @@ __device__ void prefetch_table(const int* table, long long stride, long long wid
 }
 
 // The strides of q and the caches are in bytes, and `scale` includes log2(e).
-extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
     decode(const char* q, long long q_sequence_stride, long long q_token_stride, long long q_head_stride,
            const char* k_cache, unsigned k_page_stride, unsigned k_token_stride, long long k_head_stride,
            const char* v_cache, unsigned v_page_stride, unsigned v_token_stride, long long v_head_stride,
@@ -29,7 +30,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
            float scale, const float* device_scale, const float* sinks, const float* kv_scales, uint2* output, float* lse,
            Scratch* scratch) {
   extern __shared__ Partial partials[];  // [STREAMS, UNIT_ROWS]
-  PREFETCH_CODE(decode);
   prefetch_table(table, table_stride, table_width, batch_size);
   if (device_scale) scale *= __ldg(device_scale);
   if (FLOAT8) scale *= __ldg(kv_scales);
@@ -46,14 +46,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
 
   auto token_of = [](int row) { return QUERIES == 1 ? 0 : row / GROUP; };
   auto head_of = [&](int row) { return kv_head * GROUP + row - token_of(row) * GROUP; };
-  int row = min(first_row + threadIdx.x / 4 % UNIT_ROWS, QUERIES * GROUP - 1);
-  const char* query_row = q + piece.sequence * q_sequence_stride + token_of(row) * q_token_stride + head_of(row) * q_head_stride;
+  QueryRow rows[SETS];
+  for (int set = 0; set < SETS; ++set) {
+    int row = min(first_row + threadIdx.x / 32 % SHARERS * ROWS + 8 * set + threadIdx.x % 32 / 4, QUERIES * GROUP - 1);
+    const char* address = q + piece.sequence * q_sequence_stride + token_of(row) * q_token_stride + head_of(row) * q_head_stride;
+    rows[set] = {address, piece.end - QUERIES + token_of(row)};
+  }
   Cache keys = {k_cache + kv_head * k_head_stride, k_page_stride, k_token_stride};
   Cache values = {v_cache + kv_head * v_head_stride, v_page_stride, v_token_stride};
-  int last_seen = piece.end - QUERIES + token_of(row);
-  OnlineSoftmax softmax = attend(piece, query_row, last_seen, window, keys, values, table + piece.sequence * table_stride, scale);
+  OnlineSoftmax softmax[SETS];
+  attend(piece, rows, window, keys, values, table + piece.sequence * table_stride, scale, softmax);
   unsigned second_at_end = mergers.take_ticket(false);
-  softmax.store(partials + threadIdx.x / 32 * ROWS);
+#pragma unroll
+  for (int set = 0; set < SETS; ++set) softmax[set].store(partials + threadIdx.x / 32 * ROWS + 8 * set);
   __syncthreads();
 
   merge(partials, piece, mergers, second_at_start | second_at_end, mailboxes, [&](Slice slice, int number) {

@@ -4,6 +4,7 @@
 // split(end) + b. They are enough for its pieces, of at most one split's length each.
 
 constexpr int WARPS = THREADS / 32;
+constexpr int BULK_BYTES = 90 << 20;
 static_assert(MOST_SPLITS < THREADS);
 
 struct Piece {
@@ -30,8 +31,10 @@ __device__ Piece plan(int slot, Sequences sequences) {
   __shared__ Piece found;
   __shared__ int warp_totals[WARPS];
   auto offer = [&](int b, int before, int total) {
+    // More splits even out a long ragged batch, and cost a short one more than that saves.
+    float splits = total > BULK_BYTES / (2 * ROW_BYTES * KV_HEADS) ? MOST_SPLITS : FEW_SPLITS;
     // In units of 2^-32, and a little low, so that rounding makes no split too many.
-    unsigned splits_a_token = fminf(__fdividef(MOST_SPLITS * 0x0.ffffp32f, total + 1.f), 0x1p32f / SHORTEST_SPLIT);
+    unsigned splits_a_token = fminf(__fdividef(splits * 0x0.ffffp32f, total + 1.f), 0x1p32f / SHORTEST_SPLIT);
     auto splits_in = [&](int tokens) { return int(__umulhi(tokens, splits_a_token)); };
     int tokens = sequences.visible(b), first_split = splits_in(before), last_split = splits_in(before + tokens);
     if (first_split <= slot - b && (slot - b <= last_split || b == sequences.count - 1))

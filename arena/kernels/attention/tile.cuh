@@ -1,4 +1,4 @@
-// One warp's attention over tiles of 16 tokens, for 8 rows of queries. The order of the dimensions is free, so
+// One warp's attention over tiles of 16 tokens, for SETS sets of 8 rows of queries. The order of the dimensions is free, so
 // 16-byte loads fill the matrix instructions' operands directly, without shared memory.
 //
 // A float8 cache is widened to float16, which takes one instruction for two values and loses nothing.
@@ -6,7 +6,7 @@
 #include "numeric.cuh"
 #include "reduce.cuh"
 
-constexpr int TILE = 16, ROWS = 8;
+constexpr int TILE = 16, ROWS = 8 * SETS;
 constexpr int ROW_BYTES = FLOAT8 ? WIDTH : 2 * WIDTH;  // of one key or value
 constexpr float LOWEST = -3e38f;                       // finite, so that differences are
 
@@ -38,7 +38,7 @@ __device__ void load(unsigned* to, const char* from) {
     asm volatile("ld.global.nc.v2.b32 {%0,%1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(from));
   else if (SHARERS > 1)
     asm volatile("ld.global.nc.L2::256B.v4.b32 {%0,%1,%2,%3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
-  else if (ROW_BYTES < 256 && !WIDE)
+  else if (ROW_BYTES < 256)
     asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.b32 {%0,%1,%2,%3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
   else
@@ -89,20 +89,24 @@ struct Keys {
     }
   }
 
-  // Lane l gets row l / 4, for the tokens that it holds the values of. The 16 rows of an
-  // operand hold each query twice, with different dimensions.
-  __device__ void score(const Query& q, float (&scores)[4]) const {
+  // Lane l gets row l / 4 of each set, for the tokens that it holds the values of. The 16 rows of an
+  // operand hold two sets, or else each query twice, with different dimensions.
+  __device__ void score(const Query (&queries)[SETS], float (&scores)[SETS][4]) const {
+    const unsigned *a = queries[0].pairs, *b = queries[SETS - 1].pairs;
     float upper[2][4] = {}, lower[2][4] = {};
 #pragma unroll
     for (int i = 0; i < WIDTH / 8; i += 4) {
-      uint4 rows = {q.pairs[i], q.pairs[i + 2], q.pairs[i + 1], q.pairs[i + 3]};
+      uint4 twice = {a[i], a[i + 2], a[i + 1], a[i + 3]};
+      uint4 first = SETS == 1 ? twice : uint4{a[i], b[i], a[i + 1], b[i + 1]};
+      uint4 second = SETS == 1 ? twice : uint4{a[i + 2], b[i + 2], a[i + 3], b[i + 3]};
 #pragma unroll
       for (int t = 0; t < 2; ++t) {
-        multiply_add(upper[t], rows, pair_in(words[t], i), pair_in(words[t], i + 1));
-        multiply_add(lower[t], rows, pair_in(words[t], i + 2), pair_in(words[t], i + 3));
+        multiply_add(upper[t], first, pair_in(words[t], i), pair_in(words[t], i + 1));
+        multiply_add(lower[t], second, pair_in(words[t], i + 2), pair_in(words[t], i + 3));
       }
     }
-    for (int j = 0; j < 4; ++j) scores[j] = upper[j / 2][j % 2] + lower[j / 2][2 + j % 2];
+    for (int set = 0; set < SETS; ++set)
+      for (int j = 0; j < 4; ++j) scores[set][j] = upper[j / 2][2 * set + j % 2] + lower[j / 2][(SETS == 1 ? 2 : 2 * set) + j % 2];
   }
 };
 

@@ -12,13 +12,3 @@ __device__ inline float4 load_four(const float* address, unsigned index, unsigne
                : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w) : "l"(address), "r"(index), "r"(end));
   return v;
 }
-
-#ifndef CODE
-#define CODE 0
-#endif
-#define PREFETCH_CODE(kernel)                                           \
-  if (blockIdx.x == 0 && 128 * threadIdx.x < CODE) {                    \
-    const char* code;                                                   \
-    asm("mov.u64 %0, " #kernel ";" : "=l"(code));                       \
-    prefetch_l2(code + 128 * threadIdx.x);                              \
-  }

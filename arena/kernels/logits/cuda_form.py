@@ -11,6 +11,7 @@ from ..launch import Kernel, Launch
 from .arguments import Sampled, check, empty_logprobs, with_dense_rows
 
 THREADS = 512
+CACHED = 4096  # survivors of top-k, of 8 bytes each
 GROUPS, LINE_BYTES, MOST_LINES = 1024, 128, 16  # a group's lines must fit into the registers of eight lanes
 TYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2}
 KERNEL = Kernel(
@@ -61,16 +62,16 @@ def _plan(
     if lines > MOST_LINES:
         raise NotImplementedError(f"takes rows of up to {MOST_LINES * GROUPS * LINE_BYTES >> 20} MiB")
     cluster = _cluster_size(card, rows)
-    shape = {"THREADS": THREADS, "CLUSTER": cluster, "LINES": lines, "ALIGNED": aligned, "FOUR": 0, "AHEAD": 1}
+    shape = {"THREADS": THREADS, "CLUSTER": cluster, "LINES": lines, "ALIGNED": aligned, "CACHED": CACHED}
     defines = {"TYPE": TYPES[dtype], "MASKED": masked, "LOGPROBS": logprobs, **shape}
-    return KERNEL.bind(rows * cluster, THREADS, defines=defines)
+    return KERNEL.bind(rows * cluster, THREADS, shared_bytes=8 * CACHED, defines=defines)
 
 
 def _cluster_size(card: Card, rows: int) -> int:
-    """As many blocks for a row as can all run at once, two on a multiprocessor."""
+    """All blocks should run at once."""
     if card.capability < (9, 0):
         return 1
     spare = card.multiprocessors // max(rows, 1)
     if spare >= 32 and card.capability == (9, 0):  # 16 take most of a GPC, and not every GPC has room for them
         return 16
-    return next((size for size in (8, 4, 2) if size <= 2 * spare), 1)
+    return 8 if spare >= 4 else 2 if spare >= 2 else 1

@@ -2,18 +2,6 @@
 
 constexpr int BINS_A_NAT = 32;
 
-// A cut that at least `count` tokens reach, since that many groups do.
-__device__ Token rough_cut(Finisher& f, int count) {
-  if (count > GROUPS) return {LOWEST, LAST_TOKEN};
-  f.s.histogram.clear();
-  __syncthreads();
-  for (int i = 0; i < OWNED; ++i)
-    if (float depth = (f.top - f.own(i).top) * BINS_A_NAT; depth < 1023.f) f.s.histogram.add(1023 - int(depth));
-  __syncthreads();
-  int bin = f.s.histogram.find(count);
-  return {bin ? f.top - (1024.01f - bin) / BINS_A_NAT : LOWEST, LAST_TOKEN};
-}
-
 // Tokens as numbers in the reverse order of their ranks, without the bits that the type of the logits leaves fixed.
 struct Order {
   static constexpr int FIXED_BITS = TYPE == FLOAT32 ? 0 : TYPE == BFLOAT16 ? 16 : 13;
@@ -29,15 +17,17 @@ struct Order {
   }
 };
 
-// The cut that exactly `count` tokens reach, or else all above -inf, by radix selection from a rough one.
-__device__ Token exact_cut(Finisher& f, int count, Token rough) {
+// By radix selection, the cut that exactly `count` of the tokens of for_each(cut, visit) reach, or else the rough one.
+template <class ForEach>
+__device__ Token radix_cut(Finisher& f, int count, Token rough, ForEach for_each) {
   unsigned long long low = Order::of(rough), span = Order::of({f.top, 0}) - low;
 #pragma unroll 1
   for (;;) {
     int shift = max(54 - __clzll(span), 0);
     __syncthreads();
     f.s.histogram.clear();
-    f.for_tokens(Order::token(low), [&](Token token) {
+    __syncthreads();
+    for_each(Order::token(low), [&](Token token) {
       if (unsigned long long offset = Order::of(token) - low; offset <= span) f.s.histogram.add(offset >> shift);
     });
     __syncthreads();
@@ -45,6 +35,54 @@ __device__ Token exact_cut(Finisher& f, int count, Token rough) {
     low += 1ull * bin << shift, span = (1ull << shift) - 1;
     if (count >= f.s.histogram.fine[bin]) return Order::token(low);
   }
+}
+
+__device__ Token exact_cut(Finisher& f, int count, Token rough) {
+  return radix_cut(f, count, rough, [&](Token cut, auto visit) { f.for_tokens(cut, visit); });
+}
+
+// A cut that at least `count` of these tokens reach, and not many more.
+template <int N>
+__device__ Token cut_among(Finisher& f, int count, const Token (&tokens)[N]) {
+  f.s.histogram.clear();
+  __syncthreads();
+  for (Token token : tokens)
+    if (float depth = (f.top - token.logit) * BINS_A_NAT; depth < 1023.f) f.s.histogram.add(1023 - int(depth));
+  __syncthreads();
+  int rank = count, bin = f.s.histogram.find(rank);
+  Token rough = {bin ? f.top - (1024.01f - bin) / BINS_A_NAT : LOWEST, LAST_TOKEN};
+  if (bin && f.s.histogram.fine[bin] <= 64) return rough;
+  return radix_cut(f, count, rough, [&](Token cut, auto visit) {
+    for (Token token : tokens)
+      if (token.reaches(cut)) visit(token);
+  });
+}
+
+// At least `count` tokens reach it, since that many groups do.
+__device__ Token rough_cut(Finisher& f, int count) {
+  Token maxima[OWNED];
+  for (int i = 0; i < OWNED; ++i) maxima[i] = {f.own(i).top, int(i * THREADS + threadIdx.x + 1) * GROUP_SIZE - 1};
+  return cut_among(f, count, maxima);
+}
+
+// At least `count` tokens reach it, unless a sample of the row errs by five standard deviations.
+__device__ Token likely_cut(Finisher& f, int count) {
+  float place = threadIdx.x + (threadIdx.x * 0x9E3779B9u >> 8) * 0x1p-24f;  // uneven, in case the row is periodic
+  int first = CHUNK * int(place * f.row.size / (CHUNK * THREADS));
+  Chunk chunk = f.row.load(first);
+  chunk.mask();
+  Token sample[CHUNK];
+  for (int n = 0; n < CHUNK; ++n) sample[n] = {chunk[n], first + n};
+  float expected = float(count) * (CHUNK * THREADS) / f.row.size;
+  return cut_among(f, expected + 5.f * sqrtf(expected) + CHUNK, sample);
+}
+
+// Top-k's cut. It leaves the survivors in the cache, if they fit.
+__device__ Token top_k_cut(Finisher& f, int count) {
+  Token rough = count <= GROUPS / 2 ? rough_cut(f, count) : likely_cut(f, count);
+  if (f.fill_cache(rough) < count) f.fill_cache(rough = {LOWEST, LAST_TOKEN});
+  Token exact = exact_cut(f, count, rough);
+  return exact.reaches(rough) ? exact : rough;  // the cache knows nothing below the rough cut
 }
 
 // Leaves the first `count` ranks in `sorted`. Returns how many those are, since -inf is left out.

@@ -53,11 +53,8 @@ __device__ Token race(Finisher& f, Token cut) {
 // Top-p needs no cut of its own. If the winner lies outside the nucleus, so does all that ranks after it: race again.
 __device__ Token draw_by_races(Finisher& f) {
   Token cut = {min_p_bound(f), LAST_TOKEN};
-  int k = f.request.top_k;
-  if (k) {
-    Token rough = rough_cut(f, k), exact = exact_cut(f, k, rough.reaches(cut) ? rough : cut);
-    if (exact.reaches(cut)) cut = exact;
-  }
+  if (f.request.top_k)
+    if (Token last = top_k_cut(f, f.request.top_k); last.reaches(cut)) cut = last;
   float p = f.request.top_p;
   double total = !(p < 1.f) ? 0. : f.request.needs_whole_mass() ? f.whole_mass(&Summary::mass, LOG2_E * f.inverse_temperature) : f.tally(cut).mass;
 #pragma unroll 1

@@ -22,6 +22,8 @@ struct Shared {
   Inbox inbox;
 };
 
+extern __shared__ Token cache[];  // [CACHED]
+
 struct Bid {
   float score;
   Token token;
@@ -51,6 +53,7 @@ struct Finisher {
   Shared& s;
   float top, inverse_temperature;
   int turn = 0, listed_before = 0;
+  int cached = -1;  // tokens in the cache, which then holds all that can still matter
 
   __device__ Summary own(int i) const { return s.summaries[i * THREADS + threadIdx.x]; }
   __device__ float scaled(float logit) const { return (logit - top) * inverse_temperature; }
@@ -75,13 +78,13 @@ struct Finisher {
     return warp_sum<WARPS>(exchanged(warp_sum(mass)));
   }
 
-  // Calls visit(chunk, its first id, bound) on all chunks that reach their group's bound. A barrier must follow.
+  // Calls visit(chunk, its first id, bound) on all chunks that reach the cut and their group's bound. A barrier must follow.
   template <class Bound, class Visit>
-  __device__ void for_chunks(Bound bound_of, Visit visit) {
+  __device__ void for_chunks(Token cut, Bound bound_of, Visit visit) {
     constexpr int AT_ONCE = 2;
-    for (int i = 0; i < OWNED; ++i)
-      if (float bound = bound_of(own(i)); own(i).top >= bound)
-        s.listed[atomicAdd(&s.num_listed, 1) - listed_before] = {bound, int(i * THREADS + threadIdx.x)};
+    for (int i = 0, group = threadIdx.x; i < OWNED; ++i, group += THREADS)
+      if (float bound = fmaxf(bound_of(own(i)), cut.logit); own(i).top >= bound && Token{own(i).top, group * GROUP_SIZE}.reaches(cut))
+        s.listed[atomicAdd(&s.num_listed, 1) - listed_before] = {bound, group};
     __syncthreads();
     int lines = (s.num_listed - listed_before) * LINES;
     listed_before = s.num_listed;
@@ -105,7 +108,10 @@ struct Finisher {
   // The same for single tokens that also reach the cut. It suits few of them.
   template <class Bound, class Visit>
   __device__ void for_tokens(Token cut, Bound bound_of, Visit visit) {
-    for_chunks([&](Summary summary) { return fmaxf(bound_of(summary), cut.logit); }, [&](Chunk chunk, int first, float bound) {
+    for (int slot = threadIdx.x; slot < cached; slot += THREADS)
+      if (cache[slot].reaches(cut)) visit(cache[slot]);
+    if (cached >= 0) return;
+    for_chunks(cut, bound_of, [&](Chunk chunk, int first, float bound) {
 #pragma unroll 1
       for (unsigned hits = chunk.reaching(bound); hits; hits &= hits - 1)
         if (Token token = {chunk[__ffs(hits) - 1], first + __ffs(hits) - 1}; token.reaches(cut)) visit(token);
@@ -117,10 +123,28 @@ struct Finisher {
     for_tokens(cut, [](Summary) { return LOWEST; }, visit);
   }
 
+  // Returns how many tokens reach the cut.
+  __device__ int fill_cache(Token cut) {
+    cached = -1;
+    __syncthreads();
+    if (threadIdx.x == 0) s.num_shortlisted = 0;
+    for_chunks(cut, [](Summary) { return LOWEST; }, [&](Chunk chunk, int first, float) {
+      unsigned hits = 0;
+#pragma unroll
+      for (int n = 0; n < CHUNK; ++n) hits |= Token{chunk[n], first + n}.reaches(cut) << n;
+      int slot = atomicAdd(&s.num_shortlisted, __popc(hits));
+      for (; hits && slot < CACHED; hits &= hits - 1) cache[slot++] = {chunk[__ffs(hits) - 1], first + __ffs(hits) - 1};
+    });
+    __syncthreads();
+    if (s.num_shortlisted <= CACHED) cached = s.num_shortlisted;
+    return s.num_shortlisted;
+  }
+
   // Of the tokens that reach a cut.
   __device__ Tally tally(Token cut) {
     Tally mine = {};
-    for_chunks([&](Summary) { return cut.logit; }, [&](Chunk chunk, int first, float) {
+    if (cached >= 0) for_tokens(cut, [&](Token token) { mine.mass += weight(token.logit), mine.count += 1; });
+    else for_chunks(cut, [](Summary) { return LOWEST; }, [&](Chunk chunk, int first, float) {
       float mass = 0.f;
 #pragma unroll
       for (int n = 0; n < CHUNK; ++n)

@@ -2,10 +2,11 @@
 //
 // A cluster of blocks streams a row, and leaves the first block a summary of each of 1,024 groups of tokens. That block
 // finishes alone, and rereads only the groups that can matter. With a small k it sorts the few best tokens, and only
-// those get noise. Otherwise the summaries also hold each group's least hash, which bounds its scores.
+// those get noise. With a larger k it keeps the survivors in shared memory.
+// With none the summaries also hold each group's least hash, which bounds its scores.
 // The groups are the same for every size of cluster, so no token depends on its batch.
 //
-// The launcher defines THREADS, CLUSTER, TYPE, LINES (128-byte lines a group), ALIGNED, MASKED and LOGPROBS.
+// The launcher defines THREADS, CLUSTER, TYPE, LINES (128-byte lines a group), ALIGNED, MASKED, LOGPROBS and CACHED.
 
 #include "row.cuh"
 #include "noise.cuh"
@@ -28,6 +29,7 @@ __device__ void write_logprobs(Finisher& f, Token token, int wanted, int found, 
     int place = found + inclusive_sum(int(unused));
     if (unused && place <= wanted) ids[place] = slot, logprobs[place] = minus_infinity();
   }
+  f.cached = -1;
   int count = f.tally({fmaxf(token.logit, LOWEST), LAST_TOKEN}).count;
   if (slot == 0) *rank = token.logit < LOWEST ? f.row.size : count;
 }
@@ -39,7 +41,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) CLUSTER_DI
            const unsigned char* allowed, long long allowed_stride, long long* tokens, int num_logprobs,
            long long* logprob_ids, float* logprobs, long long* ranks) {
   __shared__ Shared s;
-  PREFETCH_CODE(sample);
   long long index = blockIdx.x / CLUSTER;
   Row row = {logits + index * row_stride, allowed + index * allowed_stride, vocab_size};
   int k = __ldg(top_k + index);

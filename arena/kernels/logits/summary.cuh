@@ -15,6 +15,7 @@ struct Request {
   __device__ bool greedy() const { return !(temperature > 0.f); }
   __device__ bool short_k() const { return !greedy() && 0 < top_k && top_k <= MOST_SHORT_K; }
   __device__ bool races() const { return !greedy() && !short_k(); }
+  __device__ bool needs_hashes() const { return races() && (!top_k || top_k > CACHED * 3 / 4); }
   __device__ bool needs_whole_mass() const { return races() && top_p < 1.f && !top_k && !(min_p > 0.f); }
   // Neither 0 nor infinite, so that its product with a difference of logits is never NaN.
   __device__ float inverse_temperature() const { return fminf(fmaxf(1.f / temperature, 1e-30f), 1e30f); }
@@ -38,10 +39,10 @@ __device__ Summary summary_of(Chunk (&chunks)[LINES], int first, const Request& 
   unsigned maxima = INFINITIES;
 #pragma unroll
   for (Chunk& chunk : chunks) chunk.mask(), maxima = larger(maxima, chunk.maxima());
-  Summary summary = {warp_max<8>(largest_in(maxima)), 0.f, 0.f, ~0u};
+  Summary summary = {warp_max<8>(largest_in(maxima)), 0.f, 0.f, 0};
   if (LOGPROBS) summary.raw_mass = mass_of(chunks, summary.top, LOG2_E);
   if (request.needs_whole_mass()) summary.mass = mass_of(chunks, summary.top, LOG2_E * request.inverse_temperature());
-  if (request.races() && __any_sync(FULL_WARP, summary.top >= LOWEST)) {
+  if (request.needs_hashes() && __any_sync(FULL_WARP, summary.top >= LOWEST)) {
     unsigned least = ~0u;
 #pragma unroll
     for (int n = 0; n < LINES * CHUNK; ++n) least = min(least, request.noise.rough_hash(first + n / CHUNK * LINE + n % CHUNK));
@@ -53,7 +54,7 @@ __device__ Summary summary_of(Chunk (&chunks)[LINES], int first, const Request& 
 
 __device__ void summarise(Row row, const Request& request, Summary* summaries, Inbox& inbox) {
   constexpr int STEPS = GROUPS / (CLUSTER * TEAMS);
-  constexpr int AT_ONCE = STEPS >= 4 && LINES <= 2 && FOUR ? 4 : STEPS >= 2 && LINES <= 4 ? 2 : 1;
+  constexpr int AT_ONCE = STEPS >= 2 && LINES <= 4 ? 2 : 1;
   auto group_at = [](int step) { return (step * CLUSTER + blockIdx.x % CLUSTER) * TEAMS + threadIdx.x / 8; };
   auto first_at = [&](int step) { return group_at(step) * GROUP_SIZE + threadIdx.x % 8 * CHUNK; };
   if (threadIdx.x == 0) inbox.open_for_bytes(GROUPS * sizeof(Summary));
@@ -63,9 +64,6 @@ __device__ void summarise(Row row, const Request& request, Summary* summaries, I
     Chunk chunks[AT_ONCE][LINES];
 #pragma unroll
     for (int n = 0; n < AT_ONCE * LINES; ++n) chunks[n / LINES][n % LINES] = row.load(first_at(step + n / LINES) + n % LINES * LINE);
-    // The next loads would otherwise wait for this step's arithmetic.
-    for (int n = threadIdx.x % 8; AHEAD && n < AT_ONCE * LINES; n += 8)
-      if (int first = first_at(step + AT_ONCE + n / LINES) + n % LINES * LINE; first < row.size) prefetch_l2(row.logits + first * (16 / CHUNK));
     if (step == 0) await_inboxes();
 #pragma unroll
     for (int i = 0; i < AT_ONCE; ++i) {

@@ -9,6 +9,7 @@
 #include "block.cuh"
 #include "summary.cuh"
 #include "shortlist.cuh"
+#include "flat.cuh"
 #include "long_list.cuh"
 #include "rejection.cuh"
 
@@ -33,7 +34,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) CLUSTER_DIMS
     sample(const float* probs, long long row_stride, int vocab_size, const int* top_k, const float* top_p,
            long long* samples, unsigned long long key, unsigned long long offset, unsigned long long* replays) {
   __shared__ Shared s;
-  PREFETCH_CODE(sample);
   int index = blockIdx.x / CLUSTER;
   Row row = {probs + index * row_stride, vocab_size};
   int k = TOP_K ? top_k[index] : 0;
@@ -53,12 +53,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) CLUSTER_DIMS
   s.inbox.wait();
 
   int bin = k <= GROUPS ? bin_of_maximum(k, s) : 0;
-  int token = TOP_K ? sample_from_shortlist(row, k, p, bin_start(bin), random, s) : UNDECIDED;
-  if (TOP_K && token == UNDECIDED) token = sample_from_long_list(row, k, p, bin_start(bin), words, s);
+  float bound = bin_start(bin);
+  int token = TOP_K ? sample_from_shortlist(row, k, p, bound, random, s) : UNDECIDED;
+  bool flat = TOP_K && token == UNDECIDED && k <= LISTED_TOKENS && is_flat(bound, s);
+  if (flat) token = sample_from_long_list(row, k, p, bound, words, s);
   if (token == UNDECIDED) {
-    Filter filter = {k, p, p, p, __float_as_int(bin_start(bin)), 0x7f800000};
+    Filter filter = {k, p, p, p, __float_as_int(bound), 0x7f800000};
     if (TOP_K && TOP_P && p < 1.f) bound_allowance(filter, bin, s);
-    token = sample_by_rejection(row, filter, bin_start(bin), random, words, s);
+    token = sample_by_rejection(row, filter, bound, flat, random, words, s);
   }
   if (threadIdx.x == 0) samples[index] = token;
   if (threadIdx.x == 0 && replays) replays[index] = replay + 1;

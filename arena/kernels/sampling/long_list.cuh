@@ -1,5 +1,5 @@
 // Flat rows, where a random token is nearly always refused: list every token that reaches the k-th largest maximum,
-// and find both cuts among those exactly.
+// or for a larger k a sampled level, and find both cuts among those exactly.
 
 constexpr int HELD = LISTED_TOKENS / THREADS;  // of the list, for a thread
 constexpr float UNIT = 0x1p29f;                // of fixed-point mass, whose sums do not depend on their order
@@ -25,27 +25,22 @@ __device__ int value_reaching(int goal, const float (&values)[N], int count, Wei
   return low;
 }
 
-// Whether the maxima from `bound` up, which is as much as top-k is sure to keep, hold little of the row's mass.
-__device__ bool is_flat(float bound, Shared& s) {
-  float excess = 0.f;
-  for (int i = 0; i < OWNED; ++i) {
-    float2 summary = s.summary[i * THREADS + threadIdx.x];
-    excess += (summary.x >= bound ? summary.x : 0.f) - 0.2f * summary.y;
-  }
-  return block_sum(excess, s.sums[0]) < 0.f;
-}
-
-// `bound` is at most the k-th largest maximum. UNDECIDED if ties make the list too long, which biases nothing.
-__device__ int sample_from_long_list(Row row, int k, float p, float bound, uint4 words, Shared& s) {
-  if (LINES > 16 || bound == 0.f || !is_flat(bound, s)) return UNDECIDED;
+// `bound` is at most the k-th largest maximum, and may be raised. UNDECIDED if ties make the list too long, which biases nothing.
+__device__ int sample_from_long_list(Row row, int k, float p, float& bound, uint4 words, Shared& s) {
+  if (LINES > 16) return UNDECIDED;
   auto one = [](float) { return 1; };
   float maxima[OWNED], probs[HELD];
   for (int i = 0; i < OWNED; ++i) maxima[i] = s.summary[i * THREADS + threadIdx.x].x;
   if (threadIdx.x == 0) s.num_listed = s.num_shortlisted = 0;
-  int low = value_reaching(k, maxima, GROUPS, one, __float_as_int(bound), BITS_OF_2, s);
-  if (__syncthreads_count(__float_as_int(maxima[0]) == low) > THREADS / 2) return UNDECIDED;
+  int low;
+  if (bound > 0.f) {
+    bound = __int_as_float(low = value_reaching(k, maxima, GROUPS, one, __float_as_int(bound), BITS_OF_2, s));
+    if (__syncthreads_count(maxima[0] == bound) > THREADS / 2) return UNDECIDED;
+  } else {
+    low = max(bracket_of(row, __fdividef(k, row.size), false, s).low, 1);
+  }
   int count = gather<2>(row, __int_as_float(low), LISTED_TOKENS, s);
-  if (count > LISTED_TOKENS) return UNDECIDED;
+  if (count < k || count > LISTED_TOKENS) return UNDECIDED;
 #pragma unroll
   for (int i = 0; i < HELD; ++i) probs[i] = i * THREADS + threadIdx.x < count ? row.at(listed_tokens[i * THREADS + threadIdx.x]) : 0.f;
 

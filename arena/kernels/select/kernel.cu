@@ -6,7 +6,8 @@
 // A row that one block holds in its registers needs no candidates. Only the blocks of one cluster wait for each other,
 // and the card runs those together.
 //
-// The launcher defines THREADS, CLUSTER, CAPACITY, ALIGNED and SHORT (no row is longer than one round of one block).
+// The launcher defines THREADS, CLUSTER, LOADS (of 16 bytes, for a thread in one round), CAPACITY, ALIGNED and
+// SHORT (no row is longer than one round of one block).
 
 #include "row.cuh"
 #include "radix.cuh"
@@ -127,7 +128,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) CLUSTER_DI
                  const int* seq_lens, long long next_n, long long top_k, int* indices) {
   extern __shared__ int2 candidates[];  // a key and its column
   __shared__ Shared s;
-  PREFETCH_CODE(select_top_k);
   int index = blockIdx.x / CLUSTER, rank = blockIdx.x % CLUSTER, k = top_k, steps = next_n;
   int length = __ldg(seq_lens + (steps == 1 ? index : index / steps));
   // The first loads start before the length is known.

@@ -3,7 +3,7 @@
 #include "memory.cuh"
 #include "numeric.cuh"
 
-constexpr int LOADS = 4, HELD = 4 * LOADS;       // of 16 bytes, and values, for a thread in one round
+constexpr int HELD = 4 * LOADS;                  // values for a thread in one round
 constexpr int ROUND = HELD * THREADS * CLUSTER;  // values
 constexpr int SPAN = 128 * CLUSTER;              // columns, which one load of one warp in each block covers
 

@@ -120,4 +120,4 @@ def _plan(card: Card, requests: int, with_draft: bool) -> dict[str, int]:
     blocks = (2 if with_draft else 4) * card.multiprocessors
     cluster = next((size for size in sizes if size * requests <= blocks), 1)
     few = requests <= 4  # latency counts for more than traffic
-    return {"THREADS": 512 if few or cluster == 1 else 256, "CLUSTER": cluster, "AHEAD": few, "HELP": 1}
+    return {"THREADS": 512 if few or cluster == 1 else 256, "CLUSTER": cluster, "AHEAD": few}

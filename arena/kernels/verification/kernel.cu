@@ -21,7 +21,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) CLUSTER_DI
            const char* contexts, long long context_stride, long long word_stride, long long context_length,
            const bool* skips, long long skip_stride, unsigned long long watermark_key) {
   __shared__ unsigned long long earliest[STEPS];
-  PREFETCH_CODE(verify);
   int request = blockIdx.x / CLUSTER, lane = threadIdx.x % 32;
   int first = __ldg(bounds + request), last = min(__ldg(bounds + request + 1) - first, STEPS) - 1, slot = __ldg(slots + request);
   if (threadIdx.x < STEPS) inboxes[threadIdx.x].open_for_bytes(GROUPS * sizeof(Summary));
@@ -75,7 +74,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) CLUSTER_DI
     if (!tested && lane == step + 1) rho = chance;
   }
   for (int late = step + 1; late < read; ++late) inboxes[late].wait();
-  bool together = HELP && CLUSTER > 1 && DRAFT != ABSENT && !greedy && !watermarking && !fp64;
+  bool together = CLUSTER > 1 && DRAFT != ABSENT && !greedy && !watermarking && !fp64;
   if (blockIdx.x % CLUSTER && !together) return;
 
   for (step += !greedy; token == FAILED;) {  // step 0 cannot fail
