@@ -11,7 +11,7 @@ from ..launch import Kernel, Launch
 from .arguments import Sampled, check, empty_logprobs, with_dense_rows
 
 THREADS = 512
-CACHED = 4096  # survivors of top-k, of 8 bytes each
+CACHED = 5120  # survivors of top-k, of 8 bytes each. Two blocks then still leave a third of the memory to L1
 GROUPS, LINE_BYTES, MOST_LINES = 1024, 128, 16  # a group's lines must fit into the registers of eight lanes
 TYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2}
 KERNEL = Kernel(

@@ -65,7 +65,7 @@ __device__ Token rough_cut(Finisher& f, int count) {
   return cut_among(f, count, maxima);
 }
 
-// At least `count` tokens reach it, unless a sample of the row errs by five standard deviations.
+// At least `count` tokens reach it, unless a sample of the row errs by 3.5 standard deviations.
 __device__ Token likely_cut(Finisher& f, int count) {
   float place = threadIdx.x + (threadIdx.x * 0x9E3779B9u >> 8) * 0x1p-24f;  // uneven, in case the row is periodic
   int first = CHUNK * int(place * f.row.size / (CHUNK * THREADS));
@@ -74,7 +74,7 @@ __device__ Token likely_cut(Finisher& f, int count) {
   Token sample[CHUNK];
   for (int n = 0; n < CHUNK; ++n) sample[n] = {chunk[n], first + n};
   float expected = float(count) * (CHUNK * THREADS) / f.row.size;
-  return cut_among(f, expected + 5.f * sqrtf(expected) + CHUNK, sample);
+  return cut_among(f, expected + 3.5f * sqrtf(expected) + CHUNK, sample);
 }
 
 // Top-k's cut. It leaves the survivors in the cache, if they fit.

@@ -15,7 +15,7 @@ struct Request {
   __device__ bool greedy() const { return !(temperature > 0.f); }
   __device__ bool short_k() const { return !greedy() && 0 < top_k && top_k <= MOST_SHORT_K; }
   __device__ bool races() const { return !greedy() && !short_k(); }
-  __device__ bool needs_hashes() const { return races() && (!top_k || top_k > CACHED * 3 / 4); }
+  __device__ bool needs_hashes() const { return races() && (!top_k || top_k > CACHED * 2 / 3); }
   __device__ bool needs_whole_mass() const { return races() && top_p < 1.f && !top_k && !(min_p > 0.f); }
   // Neither 0 nor infinite, so that its product with a difference of logits is never NaN.
   __device__ float inverse_temperature() const { return fminf(fmaxf(1.f / temperature, 1e-30f), 1e30f); }

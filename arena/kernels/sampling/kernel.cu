@@ -55,12 +55,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) CLUSTER_DIMS
   int bin = k <= GROUPS ? bin_of_maximum(k, s) : 0;
   float bound = bin_start(bin);
   int token = TOP_K ? sample_from_shortlist(row, k, p, bound, random, s) : UNDECIDED;
-  bool flat = TOP_K && token == UNDECIDED && k <= LISTED_TOKENS && is_flat(bound, s);
-  if (flat) token = sample_from_long_list(row, k, p, bound, words, s);
+  if (TOP_K && token == UNDECIDED && k <= LISTED_TOKENS && is_flat(bound, s)) token = sample_from_long_list(row, k, p, bound, words, s);
   if (token == UNDECIDED) {
     Filter filter = {k, p, p, p, __float_as_int(bound), 0x7f800000};
     if (TOP_K && TOP_P && p < 1.f) bound_allowance(filter, bin, s);
-    token = sample_by_rejection(row, filter, bound, flat, random, words, s);
+    token = sample_by_rejection(row, filter, bound, random, words, s);
   }
   if (threadIdx.x == 0) samples[index] = token;
   if (threadIdx.x == 0 && replays) replays[index] = replay + 1;

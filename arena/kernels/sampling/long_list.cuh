@@ -37,7 +37,7 @@ __device__ int sample_from_long_list(Row row, int k, float p, float& bound, uint
     bound = __int_as_float(low = value_reaching(k, maxima, GROUPS, one, __float_as_int(bound), BITS_OF_2, s));
     if (__syncthreads_count(maxima[0] == bound) > THREADS / 2) return UNDECIDED;
   } else {
-    low = max(bracket_of(row, __fdividef(k, row.size), false, s).low, 1);
+    low = likely_level(row, k, s);
   }
   int count = gather<2>(row, __int_as_float(low), LISTED_TOKENS, s);
   if (count < k || count > LISTED_TOKENS) return UNDECIDED;

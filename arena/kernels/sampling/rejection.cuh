@@ -38,11 +38,9 @@ __device__ Tally bounds_above(float2 summary, float prob) {
   return {1, 1 + room, summary.x, room ? summary.y : summary.x};
 }
 
-enum Answer { REFUSED, KEPT, COSTLY };
-
 // Rereads groups only until the bounds decide. With `raise_bar` it goes on after a refusal, and
-// leaves every sum counting only the tokens above prob. It gives up if it may have to reread over `most_groups`.
-__device__ Answer judge(Row row, float prob, bool refused, bool raise_bar, int most_groups, Filter& filter, Shared& s) {
+// leaves every sum counting only the tokens above prob.
+__device__ bool is_kept(Row row, float prob, bool refused, bool raise_bar, Filter& filter, Shared& s) {
   Tally mine = {};
   for (int i = 0; i < OWNED; ++i) {
     int group = i * THREADS + threadIdx.x;
@@ -63,8 +61,7 @@ __device__ Answer judge(Row row, float prob, bool refused, bool raise_bar, int m
       refused = all.lightest > filter.most_allowance;
     }
     bool fits = (!TOP_K || all.most < filter.k) && (!TOP_P || all.heaviest <= filter.least_allowance);
-    if (exact || (refused ? !raise_bar : fits)) return refused ? REFUSED : KEPT;
-    if (listed > most_groups) return COSTLY;
+    if (exact || (refused ? !raise_bar : fits)) return !refused;
     int group[2], larger = 0;
     float sum[2] = {};
     for (int i = 0; i < 2; ++i) {
@@ -86,38 +83,25 @@ __device__ Answer judge(Row row, float prob, bool refused, bool raise_bar, int m
   }
 }
 
-// `bound` is at most the k-th largest token. In a `flat` row, few draws would reach it.
-__device__ int sample_by_rejection(Row row, Filter filter, float bound, bool flat, RandomStream random, uint4 words, Shared& s) {
-  Cut cut;
-  bool by_mass_alone = TOP_P && filter.k > row.size, located = false, unfiltered = filter.k > row.size && filter.p > 1.f;
-  // One early look is usually cheaper than locating the cut, but a batch waits for its unluckiest row.
-  bool hopeful = filter.p > 0.85f && gridDim.x < 16 * CLUSTER;
+// `bound` is at most the k-th largest token. In a flat row few draws reach it, so the bar soon goes there.
+__device__ int sample_by_rejection(Row row, Filter filter, float bound, RandomStream random, uint4 words, Shared& s) {
+  float bar = 0.f;      // the sums leave out tokens up to this
+  float refused = 0.f;  // the filter refuses tokens up to this
   for (unsigned round = 1;; ++round) {
     auto group_weight = [&](int group) {
       float2 summary = s.summary[group];
-      return summary.x > cut.refused && summary.x >= bound ? summary.y : 0.f;
+      return summary.x > refused && summary.x >= bound ? summary.y : 0.f;
     };
-    Choice token = draw_token(row, group_weight, cut.bar, words, s);
+    Choice token = draw_token(row, group_weight, bar, words, s);
     if (token.weight == 0.f) return 0;  // a row of NaN or of zeros
-    if (unfiltered || token.weight > cut.kept) return token.index;
-    if (flat && token.weight < bound) cut.refused = fmaxf(cut.refused, __int_as_float(__float_as_int(bound) - 1));
     // Early refusals are usually bad luck, and a plain retry is cheaper than raising the bar.
-    bool raise_bar = round > (cut.kept < 1.f ? 12 : 3) || (flat && token.weight < bound);
-    float prob = fmaxf(token.weight, cut.refused);
-    Answer answer = REFUSED;
-    while (prob > cut.refused || raise_bar) {
-      int most_groups = by_mass_alone && !located && !(hopeful && round == 1) ? GROUPS / 2 : GROUPS;
-      if ((answer = judge(row, prob, prob == cut.refused, raise_bar, most_groups, filter, s)) != COSTLY) break;
-      locate_nucleus(row, filter.p, filter.most_allowance, cut, s);
-      if (token.weight > cut.kept) return token.index;
-      __syncthreads();
-      if (threadIdx.x == 0) s.num_listed = 0;
-      __syncthreads();
-      located = true, raise_bar &= cut.kept > 1.f, prob = fmaxf(prob, cut.refused), answer = REFUSED;
-    }
-    if (answer == KEPT) return token.index;
-    cut.refused = prob;
-    if (raise_bar) cut.bar = prob;
+    bool far_below = TOP_K && round > 1 && token.weight < bound;
+    bool raise_bar = round > 3 || far_below, unfiltered = filter.k > row.size && filter.p > 1.f;
+    if (far_below) refused = fmaxf(refused, __int_as_float(__float_as_int(bound) - 1));
+    float prob = fmaxf(token.weight, refused);
+    if (unfiltered || is_kept(row, prob, prob == refused, raise_bar, filter, s)) return token.index;
+    refused = prob;
+    if (raise_bar) bar = prob;
     words = random.words(round * THREADS + threadIdx.x);
   }
 }

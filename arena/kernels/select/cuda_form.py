@@ -11,7 +11,7 @@ from ..launch import Kernel, Launch
 from .arguments import check
 
 THREADS = 512
-LOADS, SHORT_LOADS = 4, 4  # of 16 bytes for a thread: in one round, and for a row that stays in registers
+LOADS = 4  # of 16 bytes, for a thread in one round
 CAPACITIES, CANDIDATE_BYTES, STATIC_BYTES = (6144, 8192, 22528), 8, 40 << 10
 KERNEL = Kernel(
     Path(__file__).with_name("kernel.cu"),
@@ -37,12 +37,12 @@ def top_k_per_row_decode(logits: Tensor, seq_lens: Tensor, next_n: int, top_k: i
 @lru_cache(4096)
 def _plan(device: torch.device, rows: int, loads: int, many_candidates: bool, aligned: bool) -> Launch:
     """`loads` is how many each thread of one block would need for a row."""
-    card, short = card_of("logits", device), loads <= SHORT_LOADS
-    cluster = 1 if short else _cluster_size(card, rows, -(-loads // LOADS))
+    card, short = card_of("logits", device), loads <= LOADS
+    cluster = _cluster_size(card, rows, -(-loads // LOADS))
     fitting = [size for size in CAPACITIES if CANDIDATE_BYTES * size + STATIC_BYTES <= card.shared_bytes]
     capacity = fitting[-1] if many_candidates else fitting[:2][-1]
     defines = {"THREADS": THREADS, "CLUSTER": cluster, "CAPACITY": capacity, "ALIGNED": aligned, "SHORT": short}
-    defines["LOADS"] = max(loads, 1) if short else LOADS
+    defines["LOADS"] = min(max(loads, 1), LOADS)
     return KERNEL.bind(
         rows * cluster, THREADS, shared_bytes=0 if short else CANDIDATE_BYTES * capacity, defines=defines
     )
