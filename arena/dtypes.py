@@ -39,5 +39,5 @@ def random(shape: tuple[int, ...], dtype: torch.dtype, rng: torch.Generator, lim
     if dtype.is_floating_point or dtype.is_complex:
         return torch.randn(shape, generator=rng, dtype=torch.complex64 if dtype.is_complex else None).to(dtype)
     if (width := str(dtype).rpartition("int")[2]) in tuple("1234567"):
-        limit = 1 << int(width) - str(dtype).startswith("torch.int")
+        limit = max(1 << int(width) - str(dtype).startswith("torch.int"), 2)
     return torch.randint(2 if dtype == torch.bool else limit, shape, generator=rng, dtype=holder(dtype)).view(dtype)

@@ -26,11 +26,11 @@ WRONG = "def run(x):\n    return x\n"
 def test_compare_gates_two_results_folders(submit, workspace, cli, latency, limit, verdict, code):
     submit("mine")
     records.save_pass(workspace / "old", "mine", 20.0)
-    records.save(workspace / "new", records.make("mine", latency=latency))
+    records.save_pass(workspace / "new", "mine", latency)
     finished = cli("compare old new --problem toy --json --fail-slower", limit)
     assert finished.code == code
     large, small = finished.json["changes"]
-    assert (large["verdict"], small["verdict"]) == (verdict, "unmatched")
+    assert (large["verdict"], small["verdict"]) == (verdict, "same")
     assert large["interval"][0] < latency / 20 - 1 < large["interval"][1]
 
 

@@ -74,7 +74,7 @@ def traces(tmp_path):
     found = [
         solution("fills", fills),
         solution("../../knows 5", returns, destination_passing_style=False),
-        solution("cuda", {"main.cu": "x"}, language="cuda"),
+        solution("cuda", {"main.cu": "x"}, language="cuda", entry_point="main.cu::go"),
         solution("escapes", {"main.py": "x", "../../../evil.py": "x"}),
     ]
     for number, item in enumerate(found):
@@ -88,7 +88,7 @@ def test_a_trace_set_imports_with_its_data_and_both_calling_styles(workspace, tr
     assert (done["problems"], done["solutions"]) == (["scale_v1"], ["fills", "knows_5"])
     reasons = " ".join(item["reason"] for item in done["left_out"])
     assert len(done["left_out"]) == 5
-    for cause in "Git LFS pointer", "leaves the set", "written in cuda", "leaves its folder", "truncated":
+    for cause in "Git LFS pointer", "leaves the set", "PYBIND11_MODULE", "leaves its folder", "truncated":
         assert cause in reasons
     assert not list(workspace.parent.rglob("evil.py"))
     assert statuses("scale_v1") == {

@@ -5,7 +5,9 @@ from xml.etree import ElementTree
 import pytest
 import records
 
-from arena.result import Draws, Frequency
+import arena
+from arena import lead
+from arena.result import Draws, Failure, Frequency
 
 HOSTILE = "=1+1 <img src=x onerror=alert(1)> $x^$ [a](b) | \x1b[2J"
 
@@ -19,7 +21,12 @@ def site(submit, workspace, cli):
         records.save_pass(results, solution, latency, author=HOSTILE, description=HOSTILE)
     records.save(results, records.make("wrong", "small", status="incorrect", reason=HOSTILE, draws=draws))
     submit("stale", "# changed")
-    assert cli("report --out site --baseline", name).code == 0
+    submit("fast", f"# {HOSTILE} </pre><script>alert(2)</script>\ndef run(x): pass")
+    records.save_pass(results, "fast", 20.0, author="Us")
+    failure = Failure(phase="check", code="mismatch", place={"tolerance": 0.25}, command="arena check --solution x")
+    for path in None, "./gone":
+        records.save(results, records.make("wrong", "large", status="incorrect", failure=failure, path=path))
+    assert cli("report --out site").code == 0
     return workspace / "site"
 
 
@@ -28,7 +35,7 @@ def test_a_report_holds_every_plot_and_keeps_text_inert(site, cli):
     plots = {file.stem: "".join(ElementTree.parse(file).getroot().itertext()) for file in board.glob("*.svg")}
     assert plots.keys() == {"latency", "share", "speedup", "history", "frequencies"}
     assert "=$x^$ <b>|_a" in plots["latency"]
-    assert "<img src=x" not in (board / "index.html").read_text()
+    assert not any("<img src=x" in page.read_text() for page in site.rglob("*.html"))
     page = (board / "leaderboard.md").read_text()
     assert r"\<img" in page
     assert "9.00?" in page
@@ -44,21 +51,58 @@ def test_a_report_needs_results_and_a_known_baseline(submit, workspace, cli):
     assert "the nearest is 'fast'" in cli("report --baseline fats").err
 
 
+def test_an_outside_entry_counts_wherever_it_passes(submit, workspace):
+    for name, author, latency in ("winner", "Us", 10.0), ("sibling", "Us", 11.0), ("rival", "Them", 40.0):
+        records.save_pass(workspace / "results", submit(name).name, latency, author=author)
+    records.save(workspace / "results", records.make(submit("partial").name, latency=25.0, author="Others"))
+    found = lead.of(arena.leaderboard("toy")[0])
+    assert (found.winner.solution, found.names, found.speed_up) == ("winner", ["partial"], pytest.approx(2.5))
+
+
+def test_the_csv_has_the_floor_of_the_board(submit, workspace, cli):
+    for name, floor in ("a", 10.0), ("b", 10.2), ("c", 10.4):
+        records.save_pass(workspace / "results", submit(name).name, 20.0, floor_us=floor)
+    cli("report")
+    with (workspace / "results/results.csv").open(encoding="utf-8-sig") as file:
+        assert {row["floor_us"] for row in csv.DictReader(file) if row["kind"] == "timed"} == {"10.2"}
+
+
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_the_site_works_in_a_browser_on_a_phone(site):
+@pytest.mark.parametrize("width", [390, 1280])
+def test_a_reader_finds_who_wins_why_one_fails_and_how_to_enter(site, width):
     from playwright.sync_api import sync_playwright
+
+    def fits(text):
+        box = page.get_by_text(text, exact=True).first.bounding_box()
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        return box["x"] >= 0 and box["x"] + box["width"] <= width
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, surprises = browser.new_page(viewport={"width": 375, "height": 700}), []
+        page, surprises = browser.new_page(viewport={"width": width, "height": 700}), []
         page.on("dialog", surprises.append)
         page.on("pageerror", surprises.append)
         page.on("request", lambda request: request.url.startswith(("file:", "data:")) or surprises.append(request))
         page.goto((site / "index.html").as_uri())
+        assert "Won by fast (Us), over =$x^$ <b>|_a" in page.inner_text("table")
+        assert fits("5.00×") and fits("50.0%")
+
         page.get_by_role("link", name="toy").first.click()
-        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        assert all(words in page.inner_text("body") for words in ("float32[64, 512]", "arena new", "Floor: the time"))
+        boxes = [label.bounding_box() for label in page.locator("svg").first.locator("text").all()]
+        assert all(box["height"] >= 12 and box["x"] >= 0 and box["x"] + box["width"] <= width for box in boxes)
+        assert fits("0.500")
         table = page.locator("table").first
         table.get_by_text("large").click()
-        names = [row.split("\t")[1].strip() for row in table.locator("tbody tr").all_inner_texts()]
-        assert [name for name in names if name in ("stale", "fast", "wrong")] == ["stale", "fast", "wrong"]
+        assert [row.split()[0] for row in table.locator("tbody tr").all_inner_texts()][:2] == ["stale", "fast"]
+
+        for name, available in ("wrong", True), ("./gone", False):
+            table.locator("tr", has=page.get_by_text(name.strip("./"), exact=True)).get_by_text("incorrect").click()
+            assert "The tolerance there is ±0.25" in page.inner_text(":target")
+            assert (f"arena check --solution {name}" in page.inner_text("body")) == available
+            assert ("not available" in page.inner_text("body")) != available
+            page.go_back()
+        table.get_by_text("fast").click()
+        assert "</pre><script>alert(2)" in page.inner_text("pre.source")
+        assert page.locator("pre.source .k").first.inner_text() == "def"
         assert surprises == []

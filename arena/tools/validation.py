@@ -44,8 +44,9 @@ def faults(job: Job, device: str | None, quick: bool, report: Callable[[Result],
             for kind, passes in _cheats(problem, group):
                 cheat = _CHEAT.format(kind=kind, inputs=list(problem.inputs), inplace=problem.inputs_with("inplace"))
                 Path(root, "run.py").write_text(reference + cheat, encoding="utf-8")
-                results = verdict(replace(job, workloads=group), Solution("cheat", root, None, problem.name))
-                if all(result.status == "passed" for result in list(results)):
+                with closing(verdict(replace(job, workloads=group), Solution("cheat", root, None, None))) as results:
+                    unnoticed = all(result.status == "passed" for result in results)
+                if unnoticed:
                     found.append(f"{passes} {', '.join(workload.name for workload in group)}")
                     break
     return found

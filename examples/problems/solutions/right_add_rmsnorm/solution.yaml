@@ -1,0 +1,2 @@
+problem: add_rmsnorm
+description: Normalises the rounded residual.

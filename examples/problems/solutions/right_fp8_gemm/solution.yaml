@@ -1,0 +1,2 @@
+problem: fp8_gemm
+description: Scales after the product.

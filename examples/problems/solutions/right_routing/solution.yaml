@@ -1,0 +1,2 @@
+problem: moe_routing
+description: Breaks ties toward the last expert.

@@ -1,0 +1,2 @@
+problem: add_rmsnorm
+description: Never updates the residual.

@@ -1,0 +1,2 @@
+problem: fp8_gemm
+description: Takes the first row's scale for all.
