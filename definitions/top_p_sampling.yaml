@@ -30,7 +30,7 @@ timed:
 check:
   crossing-token: {batch_size: 2, p: 0.9, head: [0.6, 0.38, 0.01, 0.01], calls: 512}
   tie-at-cut: {batch_size: 2, p: 0.5, head: [0.4, 0.25, 0.25, 0.1], calls: 512}
-  cut-on-p: {batch_size: 2, p: [0.5, 0.75], head: [0.5, 0.25, 0.1875, 0.0625]}
+  cut-on-p: {batch_size: 2, p: [0.5, 0.75], head: [0.5, 0.25, 0.1875, 0.0625], calls: 1024}
   p-per-row: {batch_size: 3, p: [0.2, 0.5, 0.8], head: [0.3, 0.25, 0.2, 0.15, 0.1]}
   greedy-or-off: {batch_size: 4, p: [0, -1, 1, 1.5], head: [0.3, 0.2, 0.15, 0.15, 0.1, 0.1]}
   single-row: {batch_size: 1, p: 0.6, rows: ramp, width: 8}

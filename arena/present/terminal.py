@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
 from rich.console import Console
 from rich.text import Text
 
@@ -142,13 +143,17 @@ def markdown(page: str) -> None:
     _console().print(Markdown(printable(page), hyperlinks=False), soft_wrap=False)
 
 
-def board(shown: Board) -> None:
+def board(whole: Board) -> None:
+    idle = [e.solution for e in whole.entries if not (e.failed or any(r.latency_us for r in e.results.values()))]
+    shown = replace(whole, entries=[entry for entry in whole.entries if entry.solution not in idle])
     say(Text(f"\n{one_line(text.title(shown))}", "bold"))
     table(*text.grid(shown), left=(1,))
     for entry in shown.entries:
         failures = [f"{result.workload}: {result.reason}" for result in entry.results.values() if result.failed]
         if notes := text.remarks(entry) + failures[:1]:
             say(one_line(f"{entry.solution}: {'; '.join(notes)}"))
+    if idle:
+        say(one_line(f"Not timed: {', '.join(idle)}"))
     if (headline := lead.of(shown)) and headline.rivals:
         say(one_line(text.headline(shown, headline)))
     say(Text(f"{text.method(shown)} {text.defined('floor', 'score', 'graph-safe')}", "dim"))
