@@ -65,6 +65,7 @@ check:
   close-logits: {batch_size: 16, vocab_size: 600, rows: near-flat, shift: 10, dtype: float32, t: [0, 0.01], k: [0, 3, 9]}
   large-logits: {batch_size: 9, vocab_size: 700, shift: 500, dtype: float32, t: [1, 0.05, 0.5], p: [0.9, 1], n: 1}
   large-k: {batch_size: 8, vocab_size: 20000, rows: flat, t: 4, k: [257, 1100, 5000], p: [1, 0.8]}
+  large-k-of-few: {batch_size: 12, vocab_size: 1500, rows: coarse, k: [513, 700, 1400], p: [1, 0.7]}
   padded-rows: {batch_size: 6, vocab_size: 4099, padding: 3, k: [0, 50], p: [0.9, 1, 1], n: 2}
   whole-vocabulary: {batch_size: 5, rows: ascending, t: [0, 0.7, 1, 1, 3], k: [0, 50, 0, 2000, 0], p: [1, 0.9, 0.9, 0.9, 1], n: 5}
 drawn:

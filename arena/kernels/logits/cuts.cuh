@@ -18,6 +18,7 @@ struct Order {
 };
 
 // By radix selection, the cut that exactly `count` of the tokens of for_each(cut, visit) reach, or else the rough one.
+// A sample may hold a token twice, and then a few more reach it.
 template <class ForEach>
 __device__ Token radix_cut(Finisher& f, int count, Token rough, ForEach for_each) {
   unsigned long long low = Order::of(rough), span = Order::of({f.top, 0}) - low;
@@ -33,7 +34,7 @@ __device__ Token radix_cut(Finisher& f, int count, Token rough, ForEach for_each
     __syncthreads();
     int bin = f.s.histogram.find(count);
     low += 1ull * bin << shift, span = (1ull << shift) - 1;
-    if (count >= f.s.histogram.fine[bin]) return Order::token(low);
+    if (count >= f.s.histogram.fine[bin] || !shift) return Order::token(low);
   }
 }
 

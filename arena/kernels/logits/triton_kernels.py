@@ -145,7 +145,7 @@ def sample(
         softmax = top, tl.minimum(tl.maximum(1 / t, 1e-30), 1e30)
         k = tl.where((k > 0) & (k < vocab_size), k, LAST)
         share = tl.minimum(tl.load(min_p + index), 1.0)
-        bound = tl.maximum(tl.where(share > 0, top + t * tl.log(tl.maximum(share, 1e-38)), -INFINITY), -3.4028234e38)
+        bound = tl.maximum(tl.where(share > 0, top + t * tl.log(tl.maximum(share, 2e-38)), -INFINITY), -3.4028234e38)
         filtered, total = (k < LAST) | (p < 1), 0.0
         if filtered:
             bound, total = _survivors(row, bound, k, softmax, MASKED, BLOCK)
