@@ -1,24 +1,33 @@
-"""Prints each problem's best H100 solution against the bare library calls of rivals.csv, as a Markdown table."""
+"""Prints each house kernel's lead on the committed H100 board and in the survey, as a Markdown table."""
 
 import csv
 from pathlib import Path
 from statistics import geometric_mean
 
 import arena
+from arena import lead
 
 HERE = Path(__file__).parent
 
 
-def main() -> None:
-    rivals = list(csv.DictReader((HERE / "rivals.csv").read_text().splitlines()))
-    print("| Problem | Best rival | Speed-up | Least on a workload | Share of the floor |\n|---|---|--:|--:|--:|")
-    for problem in dict.fromkeys(row["problem"] for row in rivals):
-        (board,) = [board for board in arena.leaderboard(problem, workspace=HERE.parent) if "H100" in board.hardware]
-        best, rows = board.entries[0], [row for row in rivals if row["problem"] == problem]
-        gains = [float(row["latency_us"]) / (best.results[row["workload"]].latency_us or 0) for row in rows]
-        names = ", ".join(dict.fromkeys(row["best_rival"] for row in rows))
-        print(f"| `{problem}` | {names} | {geometric_mean(gains):.2f} | {min(gains):.2f} | {best.score:.0%} |")
+def row(problem: str) -> str:
+    (board,) = [b for b in arena.leaderboard(problem, workspace=HERE.parent) if "H100" in b.hardware and not b.settings]
+    found = lead.of(board)
+    assert found and found.winner.solution == f"cuda_{problem}"
+    authors = dict.fromkeys(rival.author + "†" * (not rival.on_board) for rival in found.rivals.values())
+    cells = [f"`{problem}`", ", ".join(authors), f"{found.speed_up:.2f}", f"{min(found.gains.values()):.2f}"]
+    return f"| {' | '.join([*cells, f'{found.winner.score:.1%}', *surveyed(problem)])} |"
+
+
+def surveyed(problem: str) -> list[str]:
+    if not (file := HERE / "survey" / f"{problem}.csv").exists():
+        return ["-"] * 3
+    rows = list(csv.DictReader(file.read_text().splitlines()))
+    gains, worst = [float(row["speed_up"]) for row in rows], min(float(row["least_on_a_seed"]) for row in rows)
+    return [f"{geometric_mean(gains):.2f}", f"{worst:.2f}", f"{sum(gain < 1 / 1.1 for gain in gains)} of {len(gains)}"]
 
 
 if __name__ == "__main__":
-    main()
+    print("| Problem | Best rivals | Speed-up | Least | Share of the floor | Survey: mean | Worst | Losses |")
+    print("|---|---|--:|--:|--:|--:|--:|--:|")
+    print(*map(row, arena.problems(workspace=HERE.parent)), sep="\n")
