@@ -87,6 +87,7 @@ def by_row(
     y = LINE * (len(parts) + 1)
     ticks = [(scale.across(tick), _number(tick) + unit) for tick in scale.ticks]
     parts += [_text(x, y, label, "middle") for x, label in ticks]
+    y += 6
     for row in rows:
         for words, look in (row.name, 'font-weight="600"'), (row.note, 'fill="#555"'):
             if words:

@@ -34,6 +34,9 @@ def of_board(
             Series(_name(entry), style, {name: value(name, time) for name in names if (time := entry.latency_us(name))})
             for style, entry in shown.items()
         ]
+        for label in dict.fromkeys(rival.label for rival in rivals.values() if not rival.on_board):
+            times = {name: rivals[name].latency_us for name in names if name in rivals and rivals[name].label == label}
+            series.append(Series(label, len(series), {name: value(name, time) for name, time in times.items()}))
         return charts.by_row(title, rows, series, unit, "the floor", log=unit != "%")
 
     found = {}
@@ -61,11 +64,12 @@ def of_history(runs_by_style: Mapping[int, tuple[str, list[Run]]]) -> Chart | No
 
 
 def most_telling_draws(entry: Entry) -> Result | None:
-    """A failure, or else the workload that drew the most kinds of token."""
-    tested = [
-        (result.failed, len(result.draws.frequencies), result) for result in entry.results.values() if result.draws
-    ]
-    return max(tested, key=lambda found: found[:2])[2] if tested else None
+    """A failure, or else the workload with the most ranks that are drawn often."""
+
+    def telling(result: Result) -> tuple[bool, int]:
+        return result.failed, sum(each.expected >= 20 for each in result.draws.frequencies) if result.draws else 0
+
+    return max((result for result in entry.results.values() if result.draws), key=telling, default=None)
 
 
 def of_draws(result: Result) -> Chart:

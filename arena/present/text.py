@@ -70,8 +70,12 @@ def method(board: Board) -> str:
     return "A time is the mean of the middle half of many calls, each between CUDA events, with the L2 cache flushed."
 
 
+def capitalised(words: str) -> str:
+    return words[:1].upper() + words[1:]
+
+
 def defined(*terms: str) -> str:
-    return " ".join(f"{term.capitalize()}: {TERMS[term]}" for term in terms)
+    return " ".join(f"{capitalised(term)}: {TERMS[term]}" for term in terms)
 
 
 def marks(board: Board) -> str:
@@ -89,9 +93,14 @@ def byline(board: Board, lead: Lead) -> str:
     return f" ({lead.winner.author})" * bool(lead.winner.author) + f", level with {some(level)}" * bool(level)
 
 
+def rivals(lead: Lead) -> str:
+    *others, last = lead.names
+    return f"the best of {some(others)} and {last}" if others else last
+
+
 def headline(board: Board, lead: Lead) -> str:
     start = f"{lead.winner.solution}{byline(board, lead)} leads, at {lead.winner.score:.1%} of the floor."
-    return f"{start} Its speed-up is {times(lead.speed_up)} over {some(lead.names)}." if lead.rivals else start
+    return f"{start} Its speed-up is {times(lead.speed_up)} over {rivals(lead)}." if lead.rivals else start
 
 
 def some(names: list[str], most: int = 3) -> str:
