@@ -36,6 +36,14 @@ def test_bad_files_harm_only_themselves(submit, workspace, cli, monkeypatch):
     assert [cli(words).code for words in ("list --problem broken", "check --problem toy --solution typo")] == [2, 2]
 
 
+def test_a_broken_reference_keeps_only_its_problem_out_of_the_report(submit, workspace, cli):
+    records.save_pass(workspace / "results", submit("mine").name, 20.0)
+    records.save(workspace / "results", records.make("torch_top_k_sampling", "b1-k50", problem="top_k_sampling"))
+    (workspace / "reference/toy.py").write_text("def run(:")
+    finished = cli("report")
+    assert (finished.code, "toy.py" in finished.err, "Wrote 1 board" in finished.out) == (0, True, True)
+
+
 def test_a_bad_date_names_its_file(submit, workspace, cli):
     file = records.save(workspace / "results", records.make(submit("mine").name, created="yesterday"))
     finished = cli("leaderboard --problem toy")

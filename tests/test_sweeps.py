@@ -25,6 +25,15 @@ def test_a_sweep_gives_one_table_and_one_plot_and_changes_no_rank(submit, worksp
     assert "Latency against width" in (workspace / "site/cpu/toy/index.html").read_text()
 
 
+@pytest.mark.parametrize(
+    ("flags", "cell"), [("--set width=4,5 --workload large", "."), ("--set rows=1,2 --workload small", "passed")]
+)
+def test_the_smallest_sweep_has_a_table(submit, cli, flags, cell):
+    submit("plain")
+    finished = cli(f"run --problem toy --device cpu {flags}")
+    assert (finished.code, cell in finished.out.rpartition("µs")[2], cli("report").code) == (0, True, 0)
+
+
 def test_a_grid_is_a_named_sweep(submit, workspace):
     with (workspace / "definitions/toy.yaml").open("a") as file:
         file.write("grids:\n  tall: {workload: sm*, rows: [1, 2], width: 4}\n")

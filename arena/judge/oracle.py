@@ -67,7 +67,7 @@ def blaming_reference(problem: Problem, doing: str) -> Iterator[None]:
         own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(folder)]
         where = f"{own[-1].filename}, line {own[-1].lineno}" if own else problem.reference
         message = f"{where}: the reference failed {doing}: {type(error).__name__}: {error}"
-        if problem.settings.keys() - problem.axes.keys():
+        if problem.settings:
             pairs = " ".join(f"{key}={value}" for key, value in problem.settings.items())
             raise UsageError(f"--set {pairs} does not suit it. {message}") from error
         raise HarnessError(message) from error

@@ -10,7 +10,7 @@ from arena import files, ranking, store, table
 from arena.describe.problem import Problem
 from arena.describe.workspace import Workspace
 from arena.errors import UsageError, unknown
-from arena.present import markdown, text
+from arena.present import markdown, statement, text
 from arena.present.site import Site
 from arena.ranking import Board
 from arena.result import Result
@@ -20,16 +20,17 @@ class _Stored(NamedTuple):
     problem: Problem
     records: list[Result]
     boards: list[Board]
+    facts: dict[str, Any]
 
 
 def write(space: Workspace, results: Path, out: Path, baselines: Sequence[str], served: bool = False) -> list[Board]:
     """A site that is `served` shows every problem, even before its first result."""
 
     def read(name: str) -> _Stored | None:
-        records = store.read(results, name)
-        return (
-            _Stored(space.problem(name), records, ranking.boards(space, name, records)) if records or served else None
-        )
+        if not ((records := store.read(results, name)) or served):
+            return None
+        problem = space.problem(name)
+        return _Stored(problem, records, ranking.boards(space, name, records), statement.data(problem, []))
 
     stored = list(filter(None, space.each(None, read)))
     boards = [board for own in stored for board in own.boards]

@@ -33,13 +33,14 @@ class Site:
         self.pages.globals.update(served=served, page_of=_page_of, anchor=_anchor, link=markdown.link)
         self.pages.filters.update(code=_with_code, figure=_figure, shell=shlex.quote)
 
-    def add_problem(self, problem: Problem, records: Sequence[Result], boards: Sequence[Board]) -> None:
+    def add_problem(
+        self, problem: Problem, records: Sequence[Result], boards: Sequence[Board], facts: dict[str, Any]
+    ) -> None:
         """A hardware that has only `--set` results still gets a main page, for its sweeps."""
         by_board = ranking.grouped(records, ranking.board_key)
         swept = list(sweeps.among(problem, boards))
         for sweep in swept:
             sweep.write(self.out)
-        facts = statement.data(problem, [])
         facts["reference"][Path(problem.file).name] = Path(problem.file).read_text("utf-8-sig", "replace")
         for hardware in dict.fromkeys([board.hardware for board in boards] or [UNTRIED]):
             own = [board for board in boards if board.hardware == hardware]

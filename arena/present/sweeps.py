@@ -45,9 +45,10 @@ def among(problem: Problem, boards: Sequence[Board]) -> Iterator[Sweep]:
 def _sweep(problem: Problem, axis: str, boards: list[Board]) -> Sweep:
     values = sorted({board.settings[axis] for board in boards}, key=lambda value: (isinstance(value, str), value))
     points = list(map(str, values))
-    rows = pandas.concat(_rows(problem, axis, board) for board in boards)
-    telling = rows.latency_us.notna() | ~rows.status.isin(["passed", "skipped"])
-    rows = rows[telling.groupby([rows.panel.array, rows.solution.array]).transform("any").array]
+    rows = pandas.concat((_rows(problem, axis, board) for board in boards), ignore_index=True)
+    rows["telling"] = rows.latency_us.notna() | ~rows.status.isin(["passed", "skipped"])
+    if rows.telling.any():
+        rows = rows[rows.groupby(["panel", "solution"]).telling.transform("any")]
     cells = rows.pivot(index=["panel", "solution"], columns="point", values="cell").reindex(columns=points).fillna("-")
 
     timed = rows[rows.latency_us.notna() & ~rows.stale]

@@ -56,7 +56,7 @@ def microseconds(value: float) -> str:
     return f"{value:.2f}" if value < 10 else f"{value:.1f}" if value < 1000 else f"{value:,.0f}"
 
 
-def problem(board: Board) -> str:
+def problem(board: "Board | Change") -> str:
     return board.problem + "".join(f", {axis}={value}" for axis, value in board.settings.items())
 
 
@@ -215,4 +215,4 @@ def change(found: "Change") -> list[str]:
         figures = [*map(microseconds, (found.old_us, found.new_us)), f"{found.change:+.1%}"]
         figures.append("{:+.1%} to {:+.1%}".format(*found.interval))
     verdict = f"{found.verdict} ({found.reason})" if found.reason else found.verdict
-    return [found.problem, found.hardware, found.solution, found.workload, *figures, verdict]
+    return [problem(found), found.hardware, found.solution, found.workload, *figures, verdict]

@@ -18,7 +18,7 @@ from arena.dispatch.local import Verdict, opened
 from arena.errors import UsageError
 from arena.freshness import Freshness, same_files
 from arena.judge.job import Job, Options, plan
-from arena.result import Result
+from arena.result import Result, Settings
 
 FEWEST_ROUNDS, MOST_ROUNDS = 5, 20
 _ABSENT = "not in NEW"
@@ -31,6 +31,7 @@ class Change(Struct, kw_only=True):
     hardware: str
     solution: str
     workload: str
+    settings: Settings = {}
     verdict: Outcome
     reason: str = ""
     old_us: float | None = None
@@ -141,6 +142,7 @@ def _change(olds: list[Result], news: list[Result]) -> Change:
     found = Change(
         problem=last.problem, hardware=last.hardware, solution=last.solution, workload=last.workload, verdict="same"
     )
+    found.settings = last.settings
     old_failed, new_failed = (any(result.failed for result in side) for side in (olds, news))
     absent = [(name, side) for name, side in (("OLD", olds), ("NEW", news)) if not side or side[-1].status == "skipped"]
     if new_failed:
