@@ -38,9 +38,8 @@ def of_error(error: ArenaError) -> Case:
 
 def of_changes(comparison: "Comparison") -> Iterator[Case]:
     for change in comparison.changes:
-        case = Case(
-            change.problem, change.solution, change.workload, None, " ".join(text.change(change)[6:]).lstrip("- ")
-        )
+        message = " ".join(text.change(change)[6:]).lstrip("- ")
+        case = Case(text.problem(change), change.solution, change.workload, None, message)
         skipped: Literal["skipped"] | None = "skipped" if change.verdict == "unmatched" else None
         yield case._replace(outcome="failure" if change in comparison.failures else skipped)
 
