@@ -77,6 +77,10 @@ def test_a_reader_finds_who_wins_why_one_fails_and_how_to_enter(site, width):
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         return box["x"] >= 0 and box["x"] + box["width"] <= width
 
+    def follow(link):
+        with page.expect_event("load"):  # a click returns before the next page is whole
+            link.click()
+
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page, surprises = browser.new_page(viewport={"width": width, "height": 700}), []
@@ -87,7 +91,7 @@ def test_a_reader_finds_who_wins_why_one_fails_and_how_to_enter(site, width):
         assert "Won by fast (Us), over =$x^$ <b>|_a" in page.inner_text("table")
         assert fits("5.00×") and fits("50.0%")
 
-        page.get_by_role("link", name="toy").first.click()
+        follow(page.get_by_role("link", name="toy").first)
         assert all(words in page.inner_text("body") for words in ("float32[64, 512]", "arena new", "Floor: the time"))
         boxes = [label.bounding_box() for label in page.locator("svg").first.locator("text").all()]
         assert all(box["height"] >= 12 and box["x"] >= 0 and box["x"] + box["width"] <= width for box in boxes)
@@ -97,12 +101,12 @@ def test_a_reader_finds_who_wins_why_one_fails_and_how_to_enter(site, width):
         assert [row.split()[0] for row in table.locator("tbody tr").all_inner_texts()][:2] == ["stale", "fast"]
 
         for name, available in ("wrong", True), ("./gone", False):
-            table.locator("tr", has=page.get_by_text(name.strip("./"), exact=True)).get_by_text("incorrect").click()
+            follow(table.locator("tr", has=page.get_by_text(name.strip("./"), exact=True)).get_by_text("incorrect"))
             assert "The tolerance there is ±0.25" in page.inner_text(":target")
             assert (f"arena check --solution {name}" in page.inner_text("body")) == available
             assert ("not available" in page.inner_text("body")) != available
             page.go_back()
-        table.get_by_text("fast").click()
+        follow(table.get_by_text("fast"))
         assert "</pre><script>alert(2)" in page.inner_text("pre.source")
         assert page.locator("pre.source .k").first.inner_text() == "def"
         assert surprises == []
