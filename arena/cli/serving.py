@@ -4,6 +4,7 @@ from argparse import Namespace
 
 from arena.cli.common import Outcome
 from arena.describe.workspace import Workspace
+from arena.dispatch import listed_devices
 from arena.errors import HarnessError, UsageError
 from arena.judge.job import Options, require_valid
 from arena.present import terminal
@@ -19,9 +20,7 @@ def serve(arguments: Namespace) -> Outcome:
     require_valid(arguments.seed or 0, arguments.timeout, arguments.compile_timeout)
     options = Options(seed=arguments.seed, timeout=arguments.timeout, compile_timeout=arguments.compile_timeout)
     options["sandbox"] = not arguments.no_sandbox
-    devices: list[str | None] = (
-        [part.strip() or "?" for part in arguments.device.split(",")] if arguments.device else [None]
-    )
+    devices: list[str | None] = [*listed_devices(arguments.device)] if arguments.device else [None]
     results = space.results(arguments.results).resolve()
     setup = Setup(space.root, results, devices, arguments.ray, options, limits.parse(arguments.limit))
     server.serve(setup, arguments.host, arguments.port)

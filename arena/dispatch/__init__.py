@@ -7,6 +7,11 @@ from arena.dispatch.local import Results, judge_here
 from arena.judge.job import Job
 
 
+def listed_devices(devices: str) -> list[str]:
+    """An empty name becomes one that is refused, so that it is not taken for the default."""
+    return [part.strip() or "?" for part in devices.split(",")]
+
+
 def dispatch(job: Job, solutions: Sequence[Solution], device: str | None, ray: str | None) -> Results:
     if ray:
         from arena.dispatch.cluster import judge_on_cluster
@@ -15,5 +20,5 @@ def dispatch(job: Job, solutions: Sequence[Solution], device: str | None, ray: s
     if device and "," in device:
         from arena.dispatch.cards import judge_on_cards
 
-        return judge_on_cards(job, solutions, [part.strip() or "?" for part in device.split(",")])
+        return judge_on_cards(job, solutions, listed_devices(device))
     return judge_here(job, solutions, device)

@@ -54,9 +54,8 @@ def _files(module: Any, name: str, device: str) -> dict[str, str]:
         with refusing_randomness():
             returned = model(*values)
     changed = [own for own, version in versions.items() if watched[own]._version != version]
-    changed += [
-        own for own, key in state.items() if own not in changed and _attributes(model).get(key) is not before.get(key)
-    ]
+    after = _attributes(model)
+    changed += [own for own, key in state.items() if own not in changed and after.get(key) is not before.get(key)]
     outputs = list(returned) if isinstance(returned, tuple | list) else [returned]
     bound = 1e-2 if any(getattr(value, "dtype", None) in (torch.float16, torch.bfloat16) for value in outputs) else 1e-4
     document = {

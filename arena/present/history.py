@@ -1,11 +1,11 @@
 """A solution's stored records, as the runs that made them."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
 from arena import store
+from arena.present import text
 from arena.ranking import Board, Entry
 from arena.result import Result
 
@@ -28,7 +28,7 @@ def of(board: Board, entry: Entry, records: Sequence[Result]) -> list[Run]:
         times = {name: time for name in scored if name in latest and (time := latest[name].latency_us)}
         whole = entry.rank and len(times) == len(scored) and not any(r.failed and r.kind != "extra" for r in own)
         score = geometric_mean(board.floors_us[name] / time for name, time in times.items()) if whole else None
-        tally = ", ".join(f"{count} {status}" for status, count in Counter(r.status for r in own).items())
+        tally = text.tally(own)
         runs.append(Run(f"{store.moment(own[-1]):%Y-%m-%d %H:%M}", own[0].seed, _code(own[0]) != code, tally, score))
         code = _code(own[0])
     return runs

@@ -28,7 +28,7 @@ def of_result(result: Result, strict: bool) -> Case:
     outcome: Literal["failure", "skipped"] | None = "skipped" if skipped else None
     if result.failed or (strict and skipped):
         outcome = "failure"
-    name = result.workload + "".join(f", {key}={value}" for key, value in result.settings.items())
+    name = text.with_settings(result.workload, result.settings)
     return Case(result.problem, result.solution, name, outcome, f"{result.status}: {result.reason}", details)
 
 

@@ -48,9 +48,9 @@ def of_board(
         found["share"] = chart("Share of the floor", list(floors), lambda name, us: 100 * floors[name] / us, "%")
     if scores := of_history({style: (e.solution, runs[e.source]) for style, e in shown.items() if e.rank}):
         found["history"] = scores
-    sampled = [(entry, result) for entry in board.entries if (result := most_telling_draws(entry))]
-    if sampled := sorted(sampled, key=lambda pair: not pair[1].failed)[:3]:
-        found["frequencies"] = charts.stacked([of_draws(result) for _, result in sampled])
+    sampled = [result for entry in board.entries if (result := most_telling_draws(entry))]
+    if sampled := sorted(sampled, key=lambda result: not result.failed)[:3]:
+        found["frequencies"] = charts.stacked([of_draws(result) for result in sampled])
     return found
 
 

@@ -65,6 +65,6 @@ def _sweep(problem: Problem, axis: str, boards: list[Board]) -> Sweep:
 
 def _rows(problem: Problem, axis: str, board: Board) -> pandas.DataFrame:
     rows = table.frame([(problem, board)])[table.COLUMNS]
-    others = "".join(f", {key}={value}" for key, value in board.settings.items() if key != axis)
+    others = text.with_settings("", {key: value for key, value in board.settings.items() if key != axis})
     cells = [text.cell(entry, workload) for entry in board.entries for workload in entry.results]
     return rows.assign(point=str(board.settings[axis]), panel=rows.workload + others, cell=cells)

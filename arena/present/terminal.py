@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections import Counter
 from collections.abc import Container, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -67,7 +66,7 @@ class Progress:
 
 
 def _heading(result: Result) -> str:
-    return result.solution + "".join(f", {key}={value}" for key, value in result.settings.items())
+    return text.with_settings(result.solution, result.settings)
 
 
 def _left_out(result: Result) -> bool:
@@ -80,8 +79,7 @@ def summary(results: Sequence[Result]) -> None:
     by_solution = grouped(results, lambda result: result.solution)
     idle = [name for name, own in by_solution.items() if all(map(_left_out, own))]
     for solution, own in ((name, own) for name, own in by_solution.items() if name not in idle):
-        tally = ", ".join(f"{count} {status}" for status, count in Counter(result.status for result in own).items())
-        say(Text.assemble((one_line(solution), "bold"), f": {tally}"))
+        say(Text.assemble((one_line(solution), "bold"), f": {text.tally(own)}"))
         printed = "".join(dict.fromkeys(result.log for result in own)).splitlines()
         _quote(printed[:LINES_OF_A_LOG] + ["... (--json has the rest)"] * (len(printed) > LINES_OF_A_LOG))
         failed = next((result for result in own if result.failed), None)

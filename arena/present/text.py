@@ -1,12 +1,14 @@
 """Wording and number formats that every kind of output shares."""
 
 import unicodedata
+from collections import Counter
+from collections.abc import Iterable
 from statistics import geometric_mean
 from typing import TYPE_CHECKING
 
 from arena.lead import Lead
 from arena.ranking import Board, Entry
-from arena.result import Result
+from arena.result import Result, Settings
 
 if TYPE_CHECKING:
     from arena.tools.comparison import Change
@@ -56,8 +58,16 @@ def microseconds(value: float) -> str:
     return f"{value:.2f}" if value < 10 else f"{value:.1f}" if value < 1000 else f"{value:,.0f}"
 
 
+def with_settings(name: str, settings: Settings) -> str:
+    return name + "".join(f", {key}={value}" for key, value in settings.items())
+
+
+def tally(results: Iterable[Result]) -> str:
+    return ", ".join(f"{count} {status}" for status, count in Counter(result.status for result in results).items())
+
+
 def problem(board: "Board | Change") -> str:
-    return board.problem + "".join(f", {axis}={value}" for axis, value in board.settings.items())
+    return with_settings(board.problem, board.settings)
 
 
 def title(board: Board) -> str:

@@ -6,7 +6,6 @@ import os
 import shutil
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -96,10 +95,12 @@ class Judges:
 
     def _conclude(self, submission: Submission) -> None:
         setup, (_, _, found) = self.setup, self.database.find(submission.id, submission.owner)
-        statuses = Counter(result.status for result in found)
-        code = int(any(result.failed for result in found) or not statuses["passed"])
-        tally = ", ".join(f"{count} {status}" for status, count in statuses.items())
-        verdict, rank, score = f"{'Failed' if code else 'Passed'} on {found[0].hardware}: {tally}.", None, None
+        code = int(any(result.failed for result in found) or not any(result.status == "passed" for result in found))
+        verdict, rank, score = (
+            f"{'Failed' if code else 'Passed'} on {found[0].hardware}: {text.tally(found)}.",
+            None,
+            None,
+        )
         if submission.timed:
             with self.storing:
                 entries.publish(setup.workspace, setup.results, submission, self.database.files_of(submission), found)
