@@ -12,7 +12,10 @@ struct Histogram {
     for (int i = 0; i < 1024; i += THREADS) fine[i + threadIdx.x] = 0;
   }
 
-  __device__ void add(int bin, int weight = 1) { atomicAdd(&coarse[bin / 32], weight), atomicAdd(&fine[bin], weight); }
+  __device__ void add(unsigned bin, int weight = 1) { atomicAdd(&coarse[bin / 32], weight), atomicAdd(&fine[bin], weight); }
+
+  // For a whole warp, with 32 neighbouring bins.
+  __device__ void set(unsigned bin, int weight) { fine[bin] = weight, coarse[bin / 32] = __reduce_add_sync(FULL_WARP, weight); }
 
   // The bin of the k-th largest entry, or 0 if there are fewer. k becomes the entry's rank within that bin.
   __device__ int find(int& k) const {
@@ -20,14 +23,15 @@ struct Histogram {
     return upper * 32 + search(fine + upper * 32, k);
   }
 
+  __device__ int above(unsigned bin) const {
+    unsigned lane = threadIdx.x % 32;
+    return __reduce_add_sync(FULL_WARP, (lane > bin / 32) * coarse[lane] + (lane > bin % 32) * fine[bin / 32 * 32 + lane]);
+  }
+
   __device__ static int search(const int* counts, int& k) {
-    int lane = threadIdx.x % 32, own = counts[lane], from_here = own;
-    for (int step = 1; step < 32; step *= 2) {
-      int later = __shfl_down_sync(FULL_WARP, from_here, step);
-      if (lane + step < 32) from_here += later;
-    }
-    int found = last_lane(from_here >= k || lane == 0);
-    k -= __shfl_sync(FULL_WARP, from_here - own, found);
-    return found;
+    int lane = threadIdx.x % 32, own = counts[31 - lane];
+    bool passed = inclusive_sum(own) < k && lane < 31;
+    k -= __reduce_add_sync(FULL_WARP, passed ? own : 0);
+    return 31 - __popc(__ballot_sync(FULL_WARP, passed));
   }
 };

@@ -34,37 +34,51 @@ def sample_from_logits(
     allowed: Tensor | None = None,
     num_logprobs: int | None = None,
 ) -> Sampled:
-    settings = temperature, min_p, top_k, top_p, seed, pos
-    check(logits, settings, allowed, num_logprobs)
-    logits, mask = with_dense_rows(logits), (None, 0)
+    settings: tuple[Tensor, ...] = temperature, min_p, top_k, top_p, seed, pos
+    if allowed is not None or num_logprobs is not None or not _fit_the_launcher(logits, settings):
+        check(logits, settings, allowed, num_logprobs)
+        logits, settings = with_dense_rows(logits), tuple(map(Tensor.contiguous, settings))
+    mask_stride = 0
     if allowed is not None:
         allowed = with_dense_rows(allowed)
-        mask = allowed, 4 * allowed.stride(0)  # type: ignore[assignment]
-    (batch_size, vocab_size), dtype = logits.shape, logits.dtype
-    row_stride, row_bytes = logits.stride()[0] * dtype.itemsize, vocab_size * dtype.itemsize
-    aligned = not (logits.data_ptr() | row_stride | row_bytes) % 16
-    launch = _plan(logits.device, batch_size, row_bytes, dtype, aligned, allowed is not None, num_logprobs is not None)
+        mask_stride = 4 * allowed.stride()[0]
+    options = logits.data_ptr() % 16 == 0, allowed is not None, num_logprobs is not None
+    launch, row_stride, vocab_size = _plan(logits.device, logits.dtype, logits.shape, logits.stride(), options)
     tokens = torch.empty_like(seed)
-    arguments = logits, row_stride, vocab_size, *map(Tensor.contiguous, settings), *mask, tokens
     if num_logprobs is None:
-        launch(*arguments, 0, None, None, None)
+        launch(logits, row_stride, vocab_size, *settings, allowed, mask_stride, tokens, 0, None, None, None)
         return tokens
     logprobs = empty_logprobs(logits, num_logprobs)
-    launch(*arguments, num_logprobs, *logprobs)
+    launch(logits, row_stride, vocab_size, *settings, allowed, mask_stride, tokens, num_logprobs, *logprobs)
     return tokens, *logprobs
+
+
+def _fit_the_launcher(logits: Tensor, settings: tuple[Tensor, ...]) -> bool:
+    """Whether all is well but perhaps the settings' dtypes and devices, which the launcher checks anyway."""
+    if not (type(logits) is Tensor and logits.dtype in TYPES and logits.stride()[1:] == (1,)):
+        return False
+    batch_size, vocab_size = logits.shape
+    shape = (batch_size,)
+    for setting in settings:
+        if not (type(setting) is Tensor and setting.shape == shape and setting.is_contiguous()):
+            return False
+    return vocab_size > 0
 
 
 @lru_cache(4096)
 def _plan(
-    device: torch.device, rows: int, row_bytes: int, dtype: torch.dtype, aligned: bool, masked: bool, logprobs: bool
-) -> Launch:
+    device: torch.device, dtype: torch.dtype, shape: torch.Size, strides: tuple[int, ...], options: tuple[bool, ...]
+) -> tuple[Launch, int, int]:
+    """With the stride of the rows in bytes, and their size in tokens."""
+    (rows, vocab_size), (starts_aligned, masked, logprobs) = shape, options
+    row_stride, row_bytes = strides[0] * dtype.itemsize, vocab_size * dtype.itemsize
     card, lines = card_of("logits", device), -(-row_bytes // (GROUPS * LINE_BYTES))
     if lines > MOST_LINES:
         raise NotImplementedError(f"takes rows of up to {MOST_LINES * GROUPS * LINE_BYTES >> 20} MiB")
-    cluster = _cluster_size(card, rows)
-    shape = {"THREADS": THREADS, "CLUSTER": cluster, "LINES": lines, "ALIGNED": aligned, "CACHED": CACHED}
-    defines = {"TYPE": TYPES[dtype], "MASKED": masked, "LOGPROBS": logprobs, **shape}
-    return KERNEL.bind(rows * cluster, THREADS, shared_bytes=8 * CACHED, defines=defines)
+    cluster, aligned = _cluster_size(card, rows), starts_aligned and not (row_stride | row_bytes) % 16
+    layout = {"THREADS": THREADS, "CLUSTER": cluster, "LINES": lines, "ALIGNED": aligned, "CACHED": CACHED}
+    defines = {"TYPE": TYPES[dtype], "MASKED": masked, "LOGPROBS": logprobs, **layout}
+    return KERNEL.bind(rows * cluster, THREADS, shared_bytes=8 * CACHED, defines=defines), row_stride, vocab_size
 
 
 def _cluster_size(card: Card, rows: int) -> int:

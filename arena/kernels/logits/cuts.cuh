@@ -68,8 +68,7 @@ __device__ Token rough_cut(Finisher& f, int count) {
 
 // At least `count` tokens reach it, unless a sample of the row errs by 3.5 standard deviations.
 __device__ Token likely_cut(Finisher& f, int count) {
-  float place = threadIdx.x + (threadIdx.x * 0x9E3779B9u >> 8) * 0x1p-24f;  // uneven, in case the row is periodic
-  int first = CHUNK * int(place * f.row.size / (CHUNK * THREADS));
+  int first = CHUNK * int(jittered(threadIdx.x) * f.row.size / (CHUNK * THREADS));
   Chunk chunk = f.row.load(first);
   chunk.mask();
   Token sample[CHUNK];
@@ -102,12 +101,12 @@ __device__ int sort_best(Finisher& f, int count) {
   }
   auto order = [&](int slot) { return *reinterpret_cast<unsigned long long*>(s.shortlist + slot); };
 #pragma unroll 1
-  for (int start = threadIdx.x / 32 * 4; start < listed; start += TEAMS) {
-    int slot = start + threadIdx.x % 32 / 8, rank = 0;
+  for (int start = threadIdx.x / 32 * 8; start < listed; start += THREADS / 4) {
+    int slot = start + threadIdx.x % 32 / 4, rank = 0;
 #pragma unroll 4
-    for (int other = threadIdx.x % 8; other < listed; other += 8) rank += order(other) > order(slot);
-    rank = warp_sum<8>(rank);
-    if (slot < listed && rank < count && threadIdx.x % 8 == 0) s.sorted[rank] = s.shortlist[slot];
+    for (int other = threadIdx.x % 4; other < listed; other += 4) rank += order(other) > order(slot);
+    rank = warp_sum<4>(rank);
+    if (slot < listed && rank < count && threadIdx.x % 4 == 0) s.sorted[rank] = s.shortlist[slot];
   }
   __syncthreads();
   return min(listed, count);

@@ -1,13 +1,18 @@
 // The token: the survivor with the best score.
 
+constexpr float LEAST_WINNING_SCORE = -3.f;  // the first rank always survives, and no noise is this low
+
 __device__ float min_p_bound(const Finisher& f) {
   float min_p = f.request.min_p;
   return min_p > 0.f ? fmaxf(f.top + f.request.temperature * logf(fminf(min_p, 1.f)), LOWEST) : LOWEST;
 }
 
 __device__ Token first_of_group(Finisher& f, int group) {
-  Token mine = f.best_of_chunk(threadIdx.x < 8 * LINES ? group * GROUP_SIZE + threadIdx.x * CHUNK : LAST_TOKEN + 1 - CHUNK);
-  return f.best({mine.logit, mine}).token;
+  int first = LAST_TOKEN;
+#pragma unroll
+  for (int i = (GROUP_SIZE - 1) / THREADS * THREADS; i >= 0; i -= THREADS)
+    if (int id = group * GROUP_SIZE + i + threadIdx.x; i + threadIdx.x < GROUP_SIZE && fmaxf(f.row.at(id), minus_infinity()) == f.top) first = id;
+  return {f.top, __reduce_min_sync(FULL_WARP, f.exchanged(__reduce_min_sync(FULL_WARP, first)))};
 }
 
 // Among the first `count` of `sorted`. Each warp that calls it works alone.
@@ -28,24 +33,36 @@ __device__ Token draw_from_sorted(const Finisher& f, int count) {
   return mine.best_of_warp().token;
 }
 
+// A score that some token within the cut reaches. Each warp tries its most promising group.
+__device__ float opening_score(Finisher& f, Token cut) {
+  unsigned promise = 0;
+#pragma unroll
+  for (int i = 0; i < OWNED; ++i) {
+    unsigned group = (i * 32 + threadIdx.x % 32) * WARPS + threadIdx.x / 32;
+    Summary summary = f.s.summaries[group];
+    float bound = f.scaled(summary.top) + Noise::most_gumbel(summary.least_hash);
+    if (Token{summary.top, int(group * GROUP_SIZE)}.reaches(cut)) promise = max(promise, (key_of(bound) & -GROUPS) | group);
+  }
+  int first = __reduce_max_sync(FULL_WARP, promise) % GROUPS * GROUP_SIZE + threadIdx.x % 32;
+  float best = minus_infinity();
+#pragma unroll 4
+  for (int id = first; id < first + GROUP_SIZE; id += 32) {
+    Token token = {f.row.at(id), id};
+    float score = f.scaled(token.logit) + Noise::least_gumbel(f.request.noise.rough_hash(id));
+    best = fmaxf(best, token.reaches(cut) ? score : best);
+  }
+  return value_of(__reduce_max_sync(FULL_WARP, f.exchanged(__reduce_max_sync(FULL_WARP, key_of(best)))));
+}
+
 // Among the tokens that reach a cut, by branch and bound: a group's summary bounds its scores.
 __device__ Token race(Finisher& f, Token cut) {
-  // For a first bid, each warp tries some tokens of its most promising group.
-  Bid promise = no_bid(), mine = no_bid();
-  for (int i = 0; i < OWNED; ++i) {
-    int group = (i * 32 + threadIdx.x % 32) * WARPS + threadIdx.x / 32;
-    Summary summary = f.s.summaries[group];
-    float bound = summary.top >= cut.logit ? f.scaled(summary.top) + Noise::most_gumbel(summary.least_hash) : minus_infinity();
-    promise.absorb({bound, {0.f, group}});
-  }
-  Token tried = f.best_of_chunk(promise.best_of_warp().token.id * GROUP_SIZE + threadIdx.x % 32 % (8 * LINES) * CHUNK);
-  if (tried.reaches(cut)) mine = {f.score(tried), tried};
-  mine = f.best(mine);
-
-  float to_beat = mine.score, temperature = 1.f / f.inverse_temperature;
+  float to_beat = f.cached >= 0 ? LEAST_WINNING_SCORE : fmaxf(opening_score(f, cut), LEAST_WINNING_SCORE);
+  float temperature = __fdividef(1.f, f.inverse_temperature);
   auto least_logit = [&](Summary summary) { return f.top + (to_beat - Noise::most_gumbel(summary.least_hash)) * temperature; };
+  Bid mine = no_bid();
   f.for_tokens(cut, least_logit, [&](Token token) {
-    if (f.scaled(token.logit) + Noise::most_gumbel(f.request.noise.rough_hash(token.id)) >= mine.score) mine.absorb({f.score(token), token});
+    float most = f.scaled(token.logit) + Noise::most_gumbel(f.request.noise.rough_hash(token.id));
+    if (most >= fmaxf(to_beat, mine.score)) mine.absorb({f.score(token), token});
   });
   return f.best(mine).token;
 }
@@ -56,12 +73,12 @@ __device__ Token draw_by_races(Finisher& f) {
   if (f.request.top_k)
     if (Token last = top_k_cut(f, f.request.top_k); last.reaches(cut)) cut = last;
   float p = f.request.top_p;
-  double total = !(p < 1.f) ? 0. : f.request.needs_whole_mass() ? f.whole_mass(&Summary::mass, LOG2_E * f.inverse_temperature) : f.tally(cut).mass;
+  double total = !(p < 1.f) ? 0. : f.request.needs_whole_mass() ? f.whole_mass(&Summary::mass, LOG2_E * f.inverse_temperature) : f.mass_reaching(cut);
 #pragma unroll 1
   for (;;) {
     Token winner = race(f, cut);
     if (!(p < 1.f)) return winner;
     cut = {winner.logit, winner.id - 1};
-    if (Tally before = f.tally(cut); before.count == 0 || before.mass < p * total) return winner;
+    if (double before = f.mass_reaching(cut); before == 0. || before < p * total) return winner;
   }
 }

@@ -1,8 +1,11 @@
 // The steps that the finishing block takes together. It rereads only the groups that a step can concern.
 
 #include "histogram.cuh"
+#include "lists.cuh"
 
 constexpr int WARPS = THREADS / 32, OWNED = GROUPS / THREADS;
+constexpr int BATCH = 2;     // lines that a team looks at together
+constexpr int QUEUED = 128;  // tokens, for each warp
 
 // Sorts as 64 bits, the best first.
 struct __align__(16) Entry {
@@ -16,6 +19,7 @@ struct Shared {
   Summary summaries[GROUPS];
   Token listed[GROUPS];  // a group, in place of an id, and the least logit that is wanted of it
   Entry shortlist[THREADS], sorted[MOST_SHORT_K];
+  int queues[WARPS][QUEUED];
   Histogram histogram;
   uint4 partial[2][WARPS];
   int num_listed, num_shortlisted;
@@ -41,10 +45,11 @@ struct Bid {
 
 __device__ Bid no_bid() { return {minus_infinity(), {minus_infinity(), LAST_TOKEN}}; }
 
-// In float64, so that neither the order of a list nor the size of the batch shows in a token.
-struct Tally {
-  double mass;
-  int count;
+// A lane's share of a line.
+struct Part {
+  Chunk chunk;
+  int first;
+  float bound;
 };
 
 struct Finisher {
@@ -78,43 +83,61 @@ struct Finisher {
     return warp_sum<WARPS>(exchanged(warp_sum(mass)));
   }
 
-  // Calls visit(chunk, its first id, bound) on all chunks that reach the cut and their group's bound. A barrier must follow.
+  // Calls visit(parts, whether they are the last) in whole warps, on all lines of the groups that reach the cut and their
+  // own bound. A barrier must follow.
   template <class Bound, class Visit>
-  __device__ void for_chunks(Token cut, Bound bound_of, Visit visit) {
-    constexpr int AT_ONCE = 2;
-    for (int i = 0, group = threadIdx.x; i < OWNED; ++i, group += THREADS)
-      if (float bound = fmaxf(bound_of(own(i)), cut.logit); own(i).top >= bound && Token{own(i).top, group * GROUP_SIZE}.reaches(cut))
-        s.listed[atomicAdd(&s.num_listed, 1) - listed_before] = {bound, group};
-    __syncthreads();
-    int lines = (s.num_listed - listed_before) * LINES;
-    listed_before = s.num_listed;
-    auto first_of = [&](int line) {
-      return line < lines ? s.listed[line / LINES].id * GROUP_SIZE + line % LINES * LINE + threadIdx.x % 8 * CHUNK : LAST_TOKEN + 1;
-    };
-    Chunk chunks[AT_ONCE], next[AT_ONCE];
-    for (int i = 0; i < AT_ONCE; ++i) next[i] = row.load(first_of(threadIdx.x / 8 + i * TEAMS));
-#pragma unroll 1
-    for (int line = threadIdx.x / 8; line < lines; line += AT_ONCE * TEAMS) {
-      for (int i = 0; i < AT_ONCE; ++i) chunks[i] = next[i], next[i] = row.load(first_of(line + (AT_ONCE + i) * TEAMS));
+  __device__ void for_lines(Token cut, Bound bound_of, Visit visit) {
 #pragma unroll
-      for (int i = 0; i < AT_ONCE; ++i) {
-        float bound = s.listed[min(line + i * TEAMS, lines - 1) / LINES].logit;
-        chunks[i].mask();
-        if (largest_in(chunks[i].maxima()) >= bound) visit(chunks[i], first_of(line + i * TEAMS), bound);
-      }
+    for (int i = 0, group = threadIdx.x; i < OWNED; ++i, group += THREADS)
+      if (float bound = fmaxf(bound_of(own(i)), cut.bound_from(group * GROUP_SIZE)); own(i).top >= bound)
+        s.listed[fetch_add(&s.num_listed, 1) - listed_before] = {bound, group * GROUP_SIZE};
+    __syncthreads();
+    unsigned lines = (s.num_listed - listed_before) * LINES, team = threadIdx.x % 32 / 8;
+    listed_before = s.num_listed;
+    auto part_of = [&](unsigned line) {
+      Token group = line < lines ? s.listed[line / LINES] : Token{0.f, LAST_TOKEN + 1};
+      int first = group.id + line % LINES * LINE + threadIdx.x % 8 * CHUNK;
+      return Part{row.load(first), first, group.logit};
+    };
+    Part parts[BATCH], next[BATCH];
+    for (int i = 0; i < BATCH; ++i) next[i] = part_of(threadIdx.x / 8 + i * TEAMS);
+#pragma unroll 1
+    for (unsigned start = threadIdx.x / 32 * 4; start < lines; start += BATCH * TEAMS) {
+      bool last = start + BATCH * TEAMS >= lines;
+      for (int i = 0; i < BATCH; ++i) parts[i] = next[i];
+      if (!last)
+        for (int i = 0; i < BATCH; ++i) next[i] = part_of(start + team + (BATCH + i) * TEAMS);
+      for (Part& part : parts) part.chunk.mask();
+      visit(parts, last);
     }
   }
 
-  // The same for single tokens that also reach the cut. It suits few of them.
+  // The same for single tokens that reach both. Each warp queues their ids, so that its lanes visit them side by side.
   template <class Bound, class Visit>
   __device__ void for_tokens(Token cut, Bound bound_of, Visit visit) {
+#pragma unroll 1
     for (int slot = threadIdx.x; slot < cached; slot += THREADS)
       if (cache[slot].reaches(cut)) visit(cache[slot]);
     if (cached >= 0) return;
-    for_chunks(cut, bound_of, [&](Chunk chunk, int first, float bound) {
+    int *queue = s.queues[threadIdx.x / 32], queued = 0;
+    for_lines(cut, bound_of, [&](const Part (&parts)[BATCH], bool last) {
+      unsigned hits = parts[0].chunk.reaching(parts[0].bound) | parts[1].chunk.reaching(parts[1].bound) >> 4;
+      int slot = queued + inclusive_sum(__popc(hits)) - __popc(hits);
+      queued += __reduce_add_sync(FULL_WARP, __popc(hits));
 #pragma unroll 1
-      for (unsigned hits = chunk.reaching(bound); hits; hits &= hits - 1)
-        if (Token token = {chunk[__ffs(hits) - 1], first + __ffs(hits) - 1}; token.reaches(cut)) visit(token);
+      for (;; slot -= QUEUED, queued -= QUEUED) {
+#pragma unroll 1
+        while (hits && slot < QUEUED) {
+          unsigned bit = take_highest(hits);
+          queue[slot++] = parts[0].first + Chunk::place(bit) + (bit & 4 ? 0 : parts[1].first - parts[0].first);
+        }
+        if (queued <= (last ? 0 : QUEUED)) break;
+        __syncwarp();
+#pragma unroll 1
+        for (int i = threadIdx.x % 32; i < min(queued, QUEUED); i += 32)
+          if (Token token = {row.logit_of(queue[i]), queue[i]}; token.reaches(cut)) visit(token);
+        __syncwarp();
+      }
     });
   }
 
@@ -128,38 +151,39 @@ struct Finisher {
     cached = -1;
     __syncthreads();
     if (threadIdx.x == 0) s.num_shortlisted = 0;
-    for_chunks(cut, [](Summary) { return LOWEST; }, [&](Chunk chunk, int first, float) {
-      unsigned hits = 0;
-#pragma unroll
-      for (int n = 0; n < CHUNK; ++n) hits |= Token{chunk[n], first + n}.reaches(cut) << n;
-      int slot = atomicAdd(&s.num_shortlisted, __popc(hits));
-      for (; hits && slot < CACHED; hits &= hits - 1) cache[slot++] = {chunk[__ffs(hits) - 1], first + __ffs(hits) - 1};
+    for_tokens(cut, [&](Token token) {
+      if (int slot = atomicAdd(&s.num_shortlisted, 1); slot < CACHED) cache[slot] = token;
     });
     __syncthreads();
     if (s.num_shortlisted <= CACHED) cached = s.num_shortlisted;
     return s.num_shortlisted;
   }
 
-  // Of the tokens that reach a cut.
-  __device__ Tally tally(Token cut) {
-    Tally mine = {};
-    if (cached >= 0) for_tokens(cut, [&](Token token) { mine.mass += weight(token.logit), mine.count += 1; });
-    else for_chunks(cut, [](Summary) { return LOWEST; }, [&](Chunk chunk, int first, float) {
-      float mass = 0.f;
+  // Of the tokens that reach a cut. In float64, so that neither the order of a list nor the size of the batch shows in it.
+  __device__ double mass_reaching(Token cut) {
+    double mine = 0.;
+    if (cached >= 0) for_tokens(cut, [&](Token token) { mine += weight(token.logit); });
+    else for_lines(cut, [](Summary) { return LOWEST; }, [&](const Part (&parts)[BATCH], bool) {
 #pragma unroll
-      for (int n = 0; n < CHUNK; ++n)
-        if (Token{chunk[n], first + n}.reaches(cut)) mass += weight(chunk[n]), mine.count += 1;
-      mine.mass += mass;
+      for (const Part& part : parts) {
+        if (part.first >= row.size) continue;
+        float mass = 0.f, bound = cut.bound_from(part.first + CHUNK - 1);
+#pragma unroll
+        for (int n = 0; n < CHUNK; ++n) mass += part.chunk[n] >= bound ? weight(part.chunk[n]) : 0.f;
+#pragma unroll 1
+        for (int n = cut.id - part.first; 0 <= n && n < CHUNK - 1; --n)  // the ties in the cut's own chunk
+          if (part.chunk[n] == cut.logit) mass += weight(cut.logit);
+        mine += mass;
+      }
     });
-    mine = exchanged(Tally{warp_sum(mine.mass), __reduce_add_sync(FULL_WARP, mine.count)});
-    return {warp_sum<WARPS>(mine.mass), warp_sum<WARPS>(mine.count)};
+    return warp_sum<WARPS>(exchanged(warp_sum(mine)));
   }
 
-  // The first of a chunk's largest.
-  __device__ Token best_of_chunk(int first) const {
-    Chunk chunk = row.load(first);
-    chunk.mask();
-    float logit = largest_in(chunk.maxima());
-    return {logit, first + __ffs(chunk.reaching(logit)) - 1};
+  __device__ int count_reaching(float logit) {
+    int mine = 0;
+    for_lines({logit, LAST_TOKEN}, [](Summary) { return LOWEST; }, [&](const Part (&parts)[BATCH], bool) {
+      for (const Part& part : parts) mine += __popc(part.chunk.reaching(logit));
+    });
+    return warp_sum<WARPS>(exchanged(__reduce_add_sync(FULL_WARP, mine)));
   }
 };

@@ -29,8 +29,7 @@ __device__ void write_logprobs(Finisher& f, Token token, int wanted, int found, 
     int place = found + inclusive_sum(int(unused));
     if (unused && place <= wanted) ids[place] = slot, logprobs[place] = minus_infinity();
   }
-  f.cached = -1;
-  int count = f.tally({fmaxf(token.logit, LOWEST), LAST_TOKEN}).count;
+  int count = f.count_reaching(fmaxf(token.logit, LOWEST));
   if (slot == 0) *rank = token.logit < LOWEST ? f.row.size : count;
 }
 

@@ -29,4 +29,9 @@ struct Noise {
 
   // No token with this rough hash, or a larger one, has more noise. The margin covers rounding.
   __device__ static float most_gumbel(unsigned rough_hash) { return 1e-3f - __logf(uniform(rough_hash & 0xffff0000u)); }
+
+  __device__ static float least_gumbel(unsigned rough_hash) {
+    float u = uniform(rough_hash | 0xffffu);
+    return __logf(1.f - u) - __logf(u) - 1e-3f;
+  }
 };

@@ -26,6 +26,26 @@ __device__ unsigned larger(unsigned a, unsigned b) {
 
 __device__ float largest_in(unsigned word) { return fmaxf(widened(word, false), widened(word, true)); }
 
+// A bound in the type of the logits, so that one instruction compares all the values of a word.
+struct Bar {
+  unsigned negated;
+
+  // Rounds up, which leaves the same logits reaching it. A negated 0 is +0, which -0 then reaches too.
+  __device__ Bar(float bound) {
+    negated = __float_as_uint(0.f - bound);
+    if (TYPE == BFLOAT16) negated = __byte_perm(negated + (bound > 0.f ? 0xffff : 0), 0, 0x3232);
+    if (TYPE == FLOAT16) asm("{.reg .b16 h; cvt.rm.f16.f32 h, %0; mov.b32 %0, {h, h};}" : "+r"(negated));
+  }
+
+  // Has the sign of each value that falls short.
+  __device__ unsigned shortfall(unsigned word) const {
+    if (TYPE == FLOAT32) return __float_as_uint(__uint_as_float(word) + __uint_as_float(negated));
+    if (TYPE == BFLOAT16) asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(word) : "r"(0x3f803f80), "r"(negated));
+    if (TYPE == FLOAT16) asm("add.f16x2 %0, %0, %1;" : "+r"(word) : "r"(negated));
+    return word;
+  }
+};
+
 struct Chunk {
   unsigned words[4], allowed;
 
@@ -47,19 +67,34 @@ struct Chunk {
 
   __device__ unsigned maxima() const { return larger(larger(words[0], words[1]), larger(words[2], words[3])); }
 
-  // A bit for each token.
-  __device__ unsigned reaching(float bound) const {
+  // A bit for each token, among the highest four of each half. `place` says whose it is.
+  __device__ unsigned reaching(Bar bar) const {
+    constexpr unsigned SIGNS = TYPE == FLOAT32 ? 0x80000000u : 0x80008000u;
     unsigned hits = 0;
 #pragma unroll
-    for (int n = 0; n < CHUNK; ++n) hits |= ((*this)[n] >= bound) << n;
+    for (unsigned word : words) hits = hits >> 1 | (~bar.shortfall(word) & SIGNS);
     return hits;
   }
+
+  __device__ static unsigned place(unsigned bit) { return TYPE == FLOAT32 ? bit % 4 : bit % 4 * 2 + bit / 16; }
 };
 
 struct Row {
   const char* logits;
   const unsigned char* allowed;
   int size;
+
+  // For a token that is known to be in the row, and allowed.
+  __device__ float logit_of(unsigned id) const {
+    if (TYPE == FLOAT32) return __ldg(reinterpret_cast<const float*>(logits) + id);
+    return widened(__ldg(reinterpret_cast<const unsigned short*>(logits) + id), false);
+  }
+
+  // For any token. NaN stays, and reaches nothing.
+  __device__ float at(unsigned id) const {
+    float logit = id < size ? logit_of(id) : minus_infinity();
+    return !MASKED || (id < size && __ldg(allowed + id / 8) >> id % 8 & 1) ? logit : minus_infinity();
+  }
 
   __device__ Chunk load(int first) const {
     Chunk chunk = {{}, MASKED && first < size ? __ldg(allowed + first / 8) >> first % 8 : 0u};
@@ -82,4 +117,7 @@ struct Token {
 
   // Tokens rank by falling logit, and then by rising id. So a filter's last survivor stands for the filter: a cut.
   __device__ bool reaches(Token cut) const { return id <= cut.id ? logit >= cut.logit : logit > cut.logit; }
+
+  // Of a cut: what tokens from this id on must reach, at least.
+  __device__ float bound_from(int first) const { return first <= id ? logit : value_of(key_of(logit) + 1); }
 };

@@ -4,7 +4,7 @@
 #include "reduce.cuh"
 
 constexpr int TEAMS = THREADS / 8;  // eight lanes read a group, one line at a time
-constexpr int MOST_SHORT_K = 256;   // up to this, top-k's survivors are listed and sorted
+constexpr int MOST_SHORT_K = 128;   // up to this, top-k's survivors are listed and sorted
 
 // One row's settings.
 struct Request {

@@ -8,6 +8,7 @@
 
 #include "block.cuh"
 #include "summary.cuh"
+#include "proposals.cuh"
 #include "shortlist.cuh"
 #include "flat.cuh"
 #include "long_list.cuh"
@@ -17,14 +18,14 @@ constexpr int EVERY_TOKEN = 0x7fffffff;
 constexpr float ALL_MASS = 1e30f;
 
 // Top-k's survivors include every maximum above the k-th one's bin, and lie in the groups that reach that bin.
-__device__ void bound_allowance(Filter& filter, int bin, Shared& s) {
+__device__ void bound_allowance(Filter& filter, int bin, Totals& totals, Shared& s) {
   Tally mine = {};
   for (int i = 0; i < OWNED; ++i) {
     float2 summary = s.summary[i * THREADS + threadIdx.x];
     if (summary.x >= bin_start(bin)) mine.heaviest += summary.y;
     if (summary.x >= bin_start(bin + 1)) mine.lightest += summary.x;
   }
-  Tally all = block_total(mine, s.partial[2]);
+  Tally all = totals.of(mine);
   filter.most_allowance = filter.p * all.heaviest;
   filter.least_allowance = filter.p * (filter.k == EVERY_TOKEN ? all.heaviest : all.lightest);
 }
@@ -39,27 +40,31 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) CLUSTER_DIMS
   int k = TOP_K ? top_k[index] : 0;
   float p = TOP_P ? top_p[index] : 1.f;
   unsigned long long replay = replays ? replays[index] : 0;
-  summarise(row, s);
-  if (blockIdx.x % CLUSTER) return;
-
-  k = 0 < k && k < row.size ? k : EVERY_TOKEN;
-  p = p >= 1.f ? ALL_MASS : fmaxf(p, 0.f);
+  bool finishes = blockIdx.x % CLUSTER == 0;
   if (threadIdx.x == 0) s.num_listed = s.num_shortlisted = 0;
-  if (TOP_K) s.histogram.clear();
+  if (TOP_K && finishes) s.histogram.clear();
+  summarise(row, s);
+  if (!finishes) return;
+
+  k = TOP_K && 0 < k && k < row.size ? k : EVERY_TOKEN;
+  p = p >= 1.f ? ALL_MASS : fmaxf(p, 0.f);
   RandomStream random = {key, offset + replay};
-  uint4 words = random.words(threadIdx.x);
-  asm volatile("" : "+r"(words.x), "+r"(words.y), "+r"(words.z), "+r"(words.w));  // computed while the others finish
+  auto first_noise = [&] { return DrawNoise(random.words(threadIdx.x)); };
+  DrawNoise noise = {};
+  if (k > MOST_SHORT_K) noise = first_noise().pinned();  // while the others finish
   if (CLUSTER > 1) __syncthreads();
   s.inbox.wait();
 
+  Totals totals = {s.partial};
   int bin = k <= GROUPS ? bin_of_maximum(k, s) : 0;
   float bound = bin_start(bin);
-  int token = TOP_K ? sample_from_shortlist(row, k, p, bound, random, s) : UNDECIDED;
-  if (TOP_K && token == UNDECIDED && k <= LISTED_TOKENS && is_flat(bound, s)) token = sample_from_long_list(row, k, p, bound, words, s);
+  int token = k <= MOST_SHORT_K && bound > 0.f ? sample_from_shortlist(row, k, p, bound, random, totals, s) : UNDECIDED;
+  if (token == UNDECIDED && k <= MOST_SHORT_K) noise = first_noise();
+  if (token == UNDECIDED && k <= LISTED_TOKENS && is_flat(bound, totals, s)) token = sample_from_long_list(row, k, p, bound, noise, totals, s);
   if (token == UNDECIDED) {
-    Filter filter = {k, p, p, p, __float_as_int(bound), 0x7f800000};
-    if (TOP_K && TOP_P && p < 1.f) bound_allowance(filter, bin, s);
-    token = sample_by_rejection(row, filter, bound, random, words, s);
+    Filter filter = {k, p, p, p, bound};
+    if (TOP_K && TOP_P && p < 1.f) bound_allowance(filter, bin, totals, s);
+    token = sample_by_rejection(row, filter, random, noise, totals, s);
   }
   if (threadIdx.x == 0) samples[index] = token;
   if (threadIdx.x == 0 && replays) replays[index] = replay + 1;

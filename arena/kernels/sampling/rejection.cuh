@@ -1,35 +1,19 @@
-// Any filter: draw from the whole row, and try again above a token that the filter refuses.
+// Any filter: each warp draws a proposal from the whole row, and the first that the filter keeps is the sample.
+// A refusal settles every smaller proposal too, so only those that top all before them are looked at.
+
+constexpr int LEVELS = 4;  // proposals that one reading of the row decides
 
 // A token is kept when fewer than k tokens are larger, and those weigh at most the allowance.
 // After top-k the allowance is p times the survivors' mass, of which bounds are usually enough.
 struct Filter {
   int k;
   float p, least_allowance, most_allowance;
-  int low, high;  // bits of floats: the k-th largest token is at least the first, and below the second
-};
+  float bound;  // at most the k-th largest token
 
-// Narrows the allowance by one step of a search for the k-th largest token. Each step makes
-// it likely that no further one is needed.
-__device__ void tighten(Row row, Filter& filter, Shared& s) {
-  bool settled = filter.high - filter.low <= 1;
-  int level = settled ? filter.low : filter.high - (filter.high - filter.low + 2) / 3;  // high levels reread less
-  float least = __int_as_float(level);
-  __syncthreads();
-  if (threadIdx.x == 0) s.num_listed = 0;
-  __syncthreads();
-  int listed = list_groups(least, s);
-  Tally mine = {};
-#pragma unroll 1
-  for (int first = threadIdx.x / 8; first < listed; first += 2 * TEAMS)
-#pragma unroll
-    for (int i = 0; i < 2; ++i)
-      row.read(first + i * TEAMS < listed ? s.listed[first + i * TEAMS] : GROUPS, [&](float p, int) {
-        if (p >= least) mine.fewest += 1, mine.lightest += p;
-      });
-  Tally all = block_total(mine, s.partial[2]);
-  if (settled || all.fewest <= filter.k) filter.high = level, filter.least_allowance = filter.p * all.lightest;
-  if (settled || all.fewest >= filter.k) filter.low = level, filter.most_allowance = filter.p * all.lightest;
-}
+  // Each takes a tally of the larger tokens.
+  __device__ bool refuses(Tally above) const { return (TOP_K && above.fewest >= k) || (TOP_P && above.lightest > most_allowance); }
+  __device__ bool keeps(Tally above) const { return (!TOP_K || above.most < k) && (!TOP_P || above.heaviest <= least_allowance); }
+};
 
 // What a group's summary says about its tokens above prob, given that its maximum is one.
 __device__ Tally bounds_above(float2 summary, float prob) {
@@ -38,70 +22,88 @@ __device__ Tally bounds_above(float2 summary, float prob) {
   return {1, 1 + room, summary.x, room ? summary.y : summary.x};
 }
 
-// Rereads groups only until the bounds decide. With `raise_bar` it goes on after a refusal, and
-// leaves every sum counting only the tokens above prob.
-__device__ bool is_kept(Row row, float prob, bool refused, bool raise_bar, Filter& filter, Shared& s) {
+// This thread's share of that for the whole row.
+__device__ Tally summed_bounds_above(float prob, Shared& s) {
   Tally mine = {};
-  for (int i = 0; i < OWNED; ++i) {
-    int group = i * THREADS + threadIdx.x;
-    if (s.summary[group].x <= prob) continue;
-    Tally part = bounds_above(s.summary[group], prob);
-    mine = {mine.fewest + 1, mine.most + part.most, mine.lightest + part.lightest, mine.heaviest + part.heaviest};
-    if (part.most > 1 || raise_bar) s.listed[atomicAdd(&s.num_listed, 1)] = group;
-  }
-  for (int step = 0;; ++step) {
-    Tally all = block_total(mine, s.partial[step % 2]);
-    int first = step * 2 * TEAMS, listed = s.num_listed;
-    bool exact = first >= listed;
-    if (exact) all.heaviest = all.lightest;
-    refused |= (TOP_K && all.fewest >= filter.k) || (TOP_P && all.lightest > filter.most_allowance);
-    while (TOP_K && TOP_P && exact && !refused && all.lightest > filter.least_allowance) {
-      filter.high = min(filter.high, __float_as_int(prob) + 1);
-      tighten(row, filter, s);
-      refused = all.lightest > filter.most_allowance;
+#pragma unroll
+  for (int i = 0; i < OWNED; ++i)
+    if (float2 summary = s.summary[i * THREADS + threadIdx.x]; summary.x > prob) mine = mine + bounds_above(summary, prob);
+  return mine;
+}
+
+// Rereads groups until one of the rising levels is sure to be kept, and raises `refused` to the one before it.
+// If none is kept, every sum then counts only the tokens above the last.
+__device__ bool keeps_a_level(Row row, float (&levels)[LEVELS], float& refused, Filter& filter, Totals& totals, Shared& s) {
+  float lowest = levels[0], masses[LEVELS] = {};
+  Tally unread = summed_bounds_above(lowest, s);
+  int counts[LEVELS] = {}, listed = list_groups(just_above(lowest), s);
+#pragma unroll 1
+  for (int start = 0, end = 2 * TEAMS;; start = end, end *= 3) {
+#pragma unroll 1
+    for (int first = start + threadIdx.x / 32 * 4; first < min(end, listed); first += 2 * TEAMS) {
+      int groups[2];
+      float sums[2] = {};
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        groups[i] = listed_group(first + i * TEAMS + threadIdx.x % 32 / 8, listed, s);
+        row.read(groups[i], [&](float p) {
+#pragma unroll
+          for (int j = 0; j < LEVELS; ++j) add_if_above(p, levels[j], j == LEVELS - 1 ? sums[i] : masses[j], counts[j]);
+        });
+      }
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        masses[LEVELS - 1] += sums[i], sums[i] = warp_sum<8>(sums[i]);
+        if (threadIdx.x % 8 || groups[i] == GROUPS) continue;
+        Tally part = bounds_above(s.summary[groups[i]], lowest);
+        unread.most -= part.most, unread.heaviest -= part.heaviest;
+        s.summary[groups[i]].y = sums[i];
+      }
     }
-    bool fits = (!TOP_K || all.most < filter.k) && (!TOP_P || all.heaviest <= filter.least_allowance);
-    if (exact || (refused ? !raise_bar : fits)) return !refused;
-    int group[2], larger = 0;
-    float sum[2] = {};
-    for (int i = 0; i < 2; ++i) {
-      int slot = first + i * TEAMS + threadIdx.x / 8;
-      group[i] = slot < listed ? s.listed[slot] : GROUPS;  // past the row's end, all zeros
-      row.read(group[i], [&](float p, int) {
-        if (p > prob) larger += 1, sum[i] += p;
-      });
-    }
-    mine.fewest += larger, mine.most += larger;
-    for (int i = 0; i < 2; ++i) {
-      sum[i] = warp_sum<8>(sum[i]);
-      if (threadIdx.x % 8 || group[i] == GROUPS) continue;
-      Tally part = bounds_above(s.summary[group[i]], prob);
-      mine.fewest -= 1, mine.most -= part.most;
-      mine.lightest += sum[i] - part.lightest, mine.heaviest += sum[i] - part.heaviest;
-      if (raise_bar) s.summary[group[i]].y = sum[i];
+    bool exact = end >= listed;
+#pragma unroll 1
+    for (;;) {
+      if (levels[0] > refused) {
+        Tally above = totals.of({counts[0], counts[0] + unread.most, masses[0], masses[0] + unread.heaviest});
+        bool in_doubt = !filter.refuses(above) && above.lightest > filter.least_allowance;
+        if (TOP_K && TOP_P && exact && in_doubt)
+          filter.least_allowance = filter.most_allowance = filter.p * top_k_mass(row, filter.k, filter.bound, totals, s);
+        if (!filter.refuses(above)) {
+          if (exact || filter.keeps(above)) return true;
+          break;
+        }
+        refused = levels[0];
+      }
+      if (refused == levels[LEVELS - 1] && exact) return false;
+      if (refused == levels[LEVELS - 1]) break;
+#pragma unroll
+      for (int j = 1; j < LEVELS; ++j) levels[j - 1] = levels[j], masses[j - 1] = masses[j], counts[j - 1] = counts[j];
     }
   }
 }
 
-// `bound` is at most the k-th largest token. In a flat row few draws reach it, so the bar soon goes there.
-__device__ int sample_by_rejection(Row row, Filter filter, float bound, RandomStream random, uint4 words, Shared& s) {
-  float bar = 0.f;      // the sums leave out tokens up to this
-  float refused = 0.f;  // the filter refuses tokens up to this
+__device__ int sample_by_rejection(Row row, Filter filter, RandomStream random, DrawNoise noise, Totals& totals, Shared& s) {
+  float bar = 0.f;  // the sums leave out tokens up to this
+  // The filter refuses tokens up to this.
+  float refused = filter.bound > 0.f ? __int_as_float(__float_as_int(filter.bound) - 1) : 0.f;
+#pragma unroll 1
   for (unsigned round = 1;; ++round) {
-    auto group_weight = [&](int group) {
-      float2 summary = s.summary[group];
-      return summary.x > refused && summary.x >= bound ? summary.y : 0.f;
-    };
-    Choice token = draw_token(row, group_weight, bar, words, s);
-    if (token.weight == 0.f) return 0;  // a row of NaN or of zeros
-    // Early refusals are usually bad luck, and a plain retry is cheaper than raising the bar.
-    bool far_below = TOP_K && round > 1 && token.weight < bound;
-    bool raise_bar = round > 3 || far_below, unfiltered = filter.k > row.size && filter.p > 1.f;
-    if (far_below) refused = fmaxf(refused, __int_as_float(__float_as_int(bound) - 1));
-    float prob = fmaxf(token.weight, refused);
-    if (unfiltered || is_kept(row, prob, prob == refused, raise_bar, filter, s)) return token.index;
-    refused = prob;
-    if (raise_bar) bar = prob;
-    words = random.words(round * THREADS + threadIdx.x);
+    if (threadIdx.x == 0) s.num_listed = 0;
+    Proposals proposals = propose(row, [&](int group) { return s.summary[group].x > refused ? s.summary[group].y : 0.f; }, bar, noise, s);
+    if (proposals.first_above(0.f).weight == 0.f) return 0;  // a row of NaN or of zeros
+    Choice token;
+#pragma unroll 1
+    for (; (token = proposals.first_above(refused)).weight > refused; refused = token.weight) {
+      if (filter.k > row.size && filter.p > 1.f) return token.index;
+      Tally above = totals.of(summed_bounds_above(token.weight, s));
+      if (filter.keeps(above)) return token.index;
+      if (!filter.refuses(above)) break;
+    }
+    float levels[LEVELS] = {token.weight};
+#pragma unroll
+    for (int j = 1; j < LEVELS; ++j) levels[j] = proposals.first_above(levels[j - 1]).weight;
+    if (keeps_a_level(row, levels, refused, filter, totals, s)) return proposals.first_above(refused).index;
+    bar = refused, noise = DrawNoise(random.words(round * THREADS + threadIdx.x));
+    __syncthreads();
   }
 }

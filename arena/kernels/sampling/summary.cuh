@@ -6,10 +6,12 @@ struct Shared {
   float2 summary[GROUPS];  // maximum, and sum above the current bar
   int listed[GROUPS];
   float4 shortlist_probs[THREADS / 4];
+  Choice shares[THREADS];  // a mass and a count
   Histogram histogram;
-  uint4 finalists[2][WARPS];
-  Tally partial[3][WARPS];
-  float sums[2][WARPS];
+  Choice proposals[WARPS];
+  unsigned race_keys[WARPS];
+  float stretch_masses[WARPS];
+  Tally partial[2][WARPS];
   int num_listed, num_shortlisted;
   Inbox inbox;
 };
@@ -27,7 +29,7 @@ __device__ void summarise(Row row, Shared& s) {
     float top[AT_ONCE] = {}, sum[AT_ONCE] = {};
 #pragma unroll
     for (int i = 0; i < AT_ONCE; ++i)
-      row.read(first + (step + i) * CLUSTER * TEAMS, [&](float p, int) { top[i] = fmaxf(top[i], p), sum[i] += p; });
+      row.read(first + (step + i) * CLUSTER * TEAMS, [&](float p) { top[i] = fmaxf(top[i], p), sum[i] += p; });
     if (step == 0) await_inboxes();
 #pragma unroll
     for (int i = 0; i < AT_ONCE; ++i) {
@@ -39,25 +41,22 @@ __device__ void summarise(Row row, Shared& s) {
 
 // Lists the groups that reach a bound, and returns their number. The list must be empty.
 __device__ int list_groups(float bound, Shared& s) {
+#pragma unroll
   for (int i = 0; i < OWNED; ++i) {
     int group = i * THREADS + threadIdx.x;
-    if (s.summary[group].x >= bound) s.listed[atomicAdd(&s.num_listed, 1)] = group;
+    if (s.summary[group].x >= bound) s.listed[fetch_add(&s.num_listed, 1)] = group;
   }
   __syncthreads();
   return s.num_listed;
 }
 
-// A group by its weight, and then one of its tokens above `bar`.
-template <class Weight>
-__device__ Choice draw_token(Row row, Weight group_weight, float bar, uint4 words, Shared& s) {
-  int start = draw<OWNED>(group_weight, DrawNoise(words.x, words.y), s.finalists[0]).index * GROUP_SIZE;
-  if (threadIdx.x == 0) s.num_listed = 0;
-  auto token_weight = [&](int i) {
-    float p = i < GROUP_SIZE ? row.at(start + i) : 0.f;
-    return p > bar ? p : 0.f;
-  };
-  Choice token = draw<(GROUP_SIZE + THREADS - 1) / THREADS>(token_weight, DrawNoise(words.z, words.w), s.finalists[1]);
-  return {token.weight, start + token.index};
+// Past the list's end, a group past the row's end, which is all zeros.
+__device__ int listed_group(unsigned slot, unsigned listed, Shared& s) { return slot < listed ? s.listed[slot] : GROUPS; }
+
+__device__ void empty_lists(Shared& s) {
+  __syncthreads();
+  if (threadIdx.x == 0) s.num_listed = s.num_shortlisted = 0;
+  __syncthreads();
 }
 
 // Bins of 1/32 of an octave, from 2^-31 to 2.

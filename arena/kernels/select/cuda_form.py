@@ -12,7 +12,9 @@ from .arguments import check
 
 THREADS = 512
 LOADS = 4  # of 16 bytes, for a thread in one round
-CAPACITIES, CANDIDATE_BYTES, STATIC_BYTES = (6144, 8192, 22528), 8, 40 << 10
+ALONE_LOADS = 4  # up to so many, one block is done before a cluster would have exchanged its counts
+CAPACITIES, CANDIDATE_BYTES = (4096, 8192, 18432), 8
+STASH_BYTES, STATIC_BYTES = 16 * LOADS * THREADS + 16, 32 << 10
 KERNEL = Kernel(
     Path(__file__).with_name("kernel.cu"),
     "select_top_k",
@@ -37,15 +39,17 @@ def top_k_per_row_decode(logits: Tensor, seq_lens: Tensor, next_n: int, top_k: i
 @lru_cache(4096)
 def _plan(device: torch.device, rows: int, loads: int, many_candidates: bool, aligned: bool) -> Launch:
     """`loads` is how many each thread of one block would need for a row."""
-    card, short = card_of("logits", device), loads <= LOADS
-    cluster = _cluster_size(card, rows, -(-loads // LOADS))
-    fitting = [size for size in CAPACITIES if CANDIDATE_BYTES * size + STATIC_BYTES <= card.shared_bytes]
+    card = card_of("logits", device)
+    cluster = _cluster_size(card, rows, loads if loads > ALONE_LOADS else 1)
+    threads, short = THREADS, loads <= LOADS * cluster
+    if 2 * loads <= LOADS and rows > card.multiprocessors:  # smaller blocks spend less on their barriers
+        threads, loads = THREADS // 2, 2 * loads
+    fitting = [size for size in CAPACITIES if CANDIDATE_BYTES * size + STASH_BYTES + STATIC_BYTES <= card.shared_bytes]
     capacity = fitting[-1] if many_candidates else fitting[:2][-1]
-    defines = {"THREADS": THREADS, "CLUSTER": cluster, "CAPACITY": capacity, "ALIGNED": aligned, "SHORT": short}
-    defines["LOADS"] = min(max(loads, 1), LOADS)
-    return KERNEL.bind(
-        rows * cluster, THREADS, shared_bytes=0 if short else CANDIDATE_BYTES * capacity, defines=defines
-    )
+    defines = {"THREADS": threads, "CLUSTER": cluster, "CAPACITY": capacity, "ALIGNED": aligned, "SHORT": short}
+    defines["LOADS"] = min(max(-(-loads // cluster), 1), LOADS)
+    shared_bytes = 0 if short else CANDIDATE_BYTES * capacity + STASH_BYTES
+    return KERNEL.bind(rows * cluster, threads, shared_bytes=shared_bytes, defines=defines)
 
 
 def _cluster_size(card: Card, rows: int, useful: int) -> int:

@@ -1,178 +1,148 @@
-// Exact radix selection, by one block or by a whole cluster, over whatever a `for_each(visit)` enumerates. That hands
-// `visit` an array of keys and a function that gives their columns, in all lanes of a warp together. A key of 0 stands
-// for nothing.
+// Exact radix selection by a whole cluster, over whatever each block's `for_each(visit)` enumerates. That hands `visit`
+// an array of keys and a function that gives their columns, in all lanes of a warp together.
 
 #include "cluster.cuh"
-#include "reduce.cuh"
+#include "histogram.cuh"
+#include "lists.cuh"
 
-constexpr int WARPS = THREADS / 32, BINS = 2 * THREADS, BIN_BITS = THREADS == 256 ? 9 : THREADS == 512 ? 10 : 11;
-constexpr int BATCH = 4, FINALISTS = 64;
-constexpr unsigned LOWEST_KEY = 0x007fffffu;  // of -inf
+constexpr int BIN_BITS = CLUSTER <= 2 ? 10 : CLUSTER == 4 ? 9 : 8;
+constexpr unsigned BINS = 1 << BIN_BITS;  // each block sends them to all
+constexpr int SLOT_BITS = 8, FINALISTS = 1 << SLOT_BITS;
+constexpr int MOST_PASSES = 8;  // one may fall short and one overshoot; each other one settles 7 bits or more
 
-// Where this lane's items start, among those that its warp adds to the counter.
-__device__ int reserve(int* counter, int items) {
-  int total = __reduce_add_sync(FULL_WARP, items), start = 0;
-  if (threadIdx.x % 32 == 0)
-    asm volatile("atom.shared.add.s32 %0, [%1], %2;" : "=r"(start) : "r"(shared_address(counter)), "r"(total) : "memory");
-  return inclusive_sum(items) - items + __shfl_sync(FULL_WARP, start, 0);
-}
-
-// The keys from low to high hold the cut. There are `count` of them, of which `wanted` belong to the result.
-struct __align__(16) Range {
+// The keys from low to high, where the cut lies or is likely to.
+struct __align__(8) Range {
   unsigned low, high;
-  int wanted, count;
-
-  __device__ bool holds(unsigned key) const { return key - low <= high - low; }
 };
 
-// Keys with their columns in shared memory. Each READERS threads share `count` of them; no list has over `most`.
-template <int READERS>
-struct Listed {
-  const int2* entries;
-  int count, most;
+struct Exchange {
+  __align__(16) int counts[BINS + 4];  // the spare one takes keys below the range, which is faster than a branch
+  __align__(16) int received[CLUSTER][CLUSTER > 1 ? BINS : 1];
+  Histogram of_all;
+#if CLUSTER > 1
+  Histogram of_earlier_blocks;
+#endif
+  uint2 finalists[FINALISTS];  // each has an order that no other shares, and a column
+  int num_taken, num_inside;
+  Inbox inboxes[MOST_PASSES + 1];  // the last is for the finalists
 
-  template <class Visit>
-  __device__ void operator()(Visit visit) const {
-#pragma unroll 1
-    for (int start = 0; start < most; start += BATCH * READERS) {
-      unsigned keys[BATCH];
-      int columns[BATCH];
-#pragma unroll
-      for (int i = 0; i < BATCH; ++i) {
-        int slot = start + i * READERS + threadIdx.x % READERS;
-        int2 entry = entries[slot];
-        keys[i] = entry.x & -(slot < count), columns[i] = entry.y;
-      }
-      visit(keys, [&](int i) { return columns[i]; });
-    }
+  __device__ void clear_counts() {
+    if (threadIdx.x < BINS / 4) reinterpret_cast<int4*>(counts)[threadIdx.x] = {};
+  }
+
+  __device__ void open() {
+    if (threadIdx.x % 32 == 0 && threadIdx.x / 32 < MOST_PASSES) inboxes[threadIdx.x / 32].open_for_bytes(sizeof(received));
+    if (threadIdx.x == THREADS - 1) inboxes[MOST_PASSES].open_for_senders(1), num_taken = num_inside = 0;
+    if (threadIdx.x < 32) of_all.coarse[threadIdx.x] = 0;
+#if CLUSTER > 1
+    if (threadIdx.x < 32) of_earlier_blocks.coarse[threadIdx.x] = 0;
+#endif
+    clear_counts();
   }
 };
 
 struct Selector {
-  int2 bins[THREADS];  // the largest keys first
-  int warp_totals[WARPS];
-  Range narrowed;
-  int2 finalists[FINALISTS];
-  int num_taken, num_inside;  // in a cluster, each starts at the count of the earlier blocks
+  Exchange& x;
+  int k, *indices;
+  int passes = 0;
 
-  __device__ void clear() {
-    bins[threadIdx.x] = {};
-    if (threadIdx.x == 0) num_taken = num_inside = 0;
-  }
-
-  // Narrows the range to one bin, and is false if it holds too few keys. The bins reach about to `top`, and the first
-  // takes all above. The lowest key has a bin of its own, since masks and clamps make many keys equal to it.
-  template <int BLOCKS, class ForEach>
-  __device__ bool narrow(Range& range, unsigned top, ForEach for_each) {
-    int shift = max(32 - BIN_BITS - __clz(top - range.low), 0), lane = threadIdx.x % 32;
-    unsigned width = 1u << shift, origin = range.low - (width - 1);
+  // Counts the keys from `low` up. The last bin takes all that lie beyond the others.
+  template <class ForEach>
+  __device__ void count(unsigned low, int shift, ForEach for_each) {
+    if (passes) x.clear_counts(), sync_cluster();
     for_each([&](const auto& keys, auto) {
 #pragma unroll
-      for (unsigned key : keys)
-        if (range.holds(key)) atomicAdd(&bins[THREADS - 1].y - min((key - origin) >> shift, BINS - 1), 1);
+      for (unsigned key : keys) atomicAdd(x.counts + (key >= low ? min((key - low) >> shift, BINS - 1) : BINS), 1);
     });
-    int2 earlier = {}, own = take_bins<BLOCKS>(earlier);
-    int through = inclusive_sum(own.x + own.y);
-    if (lane == 31) warp_totals[threadIdx.x / 32] = through;
     __syncthreads();
-    int above = __reduce_add_sync(FULL_WARP, lane < threadIdx.x / 32 ? warp_totals[lane] : 0) + through - own.x - own.y;
-    int wanted = range.wanted - above;
-    bool mine = 0 < wanted && wanted <= own.x + own.y, second = wanted > own.x;
-    if (mine) {
-      unsigned bin = BINS - 1 - 2 * threadIdx.x - second, span = range.high - range.low;
-      unsigned low = bin ? origin + (bin << shift) : range.low;
-      unsigned high = range.low + (bin == BINS - 1 ? span : min(bin << shift, span));
-      narrowed = {low, high, second ? wanted - own.x : wanted, second ? own.y : own.x};
-      if (BLOCKS > 1) num_inside = second ? earlier.y : earlier.x;
-    }
-    if (!__syncthreads_or(mine)) return false;
-    range = narrowed;
-    if (BLOCKS > 1) reserve(&num_taken, second * earlier.x + (wanted > own.x + own.y) * earlier.y);
-    return true;
-  }
-
-  // This thread's two bins, summed over the blocks, and over those before this one. Leaves them empty.
-  template <int BLOCKS>
-  __device__ int2 take_bins(int2& earlier) {
-    int2 all = {};
-    if (BLOCKS > 1) {
-      sync_cluster();
+#if CLUSTER > 1
+    unsigned rank = blockIdx.x % CLUSTER, first = 4 * threadIdx.x % BINS;
+    int4 four = *reinterpret_cast<int4*>(x.counts + first);
 #pragma unroll
-      for (int block = 0; block < BLOCKS; ++block) {
-        if (block == blockIdx.x % BLOCKS) earlier = all;
-        int2 theirs = *of_block(bins + threadIdx.x, block);
-        all = {all.x + theirs.x, all.y + theirs.y};
+    for (unsigned i = 0; i < CLUSTER * BINS; i += 4 * THREADS)
+      x.inboxes[passes].send((rank + (i + 4 * threadIdx.x) / BINS) % CLUSTER, reinterpret_cast<int4*>(x.received[rank] + first), four);
+    x.inboxes[passes].wait();
+#pragma unroll
+    for (unsigned i = 0, bin = threadIdx.x; i < BINS && bin < BINS; i += THREADS, bin += THREADS) {
+      int all = 0, earlier = 0;
+#pragma unroll
+      for (int block = 0; block < CLUSTER; ++block) {
+        if (block == rank) earlier = all;
+        all += x.received[block][bin];
       }
-      sync_cluster();
-    } else {
-      __syncthreads();
-      all = bins[threadIdx.x];
+      x.of_all.set(bin, all), x.of_earlier_blocks.set(bin, earlier);
     }
-    bins[threadIdx.x] = {};
-    return all;
+#else
+#pragma unroll
+    for (unsigned i = 0; i < BINS; i += THREADS) x.of_all.set(i + threadIdx.x, x.counts[i + threadIdx.x]);
+#endif
+    __syncthreads();
+    passes += 1;
   }
 
-  // Writes the columns of the keys above the range. Those inside go to `list`, unless they are all equal.
+  // Writes the columns of the keys above the range, which is that bin. Those inside go to the first block, unless
+  // they are all equal. The result takes `wanted` of them.
   template <class ForEach>
-  __device__ void collect(Range range, int k, ForEach for_each, int2* list, int* indices) {
+  __device__ void collect(Range range, int bin, int wanted, ForEach for_each) {
+#if CLUSTER > 1
+    int taken_before = x.of_earlier_blocks.above(bin), inside_before = x.of_earlier_blocks.fine[bin];
+#else
+    int taken_before = 0, inside_before = 0;
+#endif
     for_each([&](const auto& keys, auto column) {
       constexpr int COUNT = sizeof(keys) / sizeof(keys[0]);
-      int larger = 0, inside = 0;
+      unsigned above = 0, inside = 0;
 #pragma unroll
-      for (unsigned key : keys) larger += key > range.high, inside += range.holds(key);
-      int* next = indices + reserve(&num_taken, larger);
-#pragma unroll
-      for (int i = 0; i < COUNT; ++i)
-        if (keys[i] > range.high) *next++ = column(i);
-      if (!inside) return;
-      int slot = atomicAdd(&num_inside, inside);
-#pragma unroll
-      for (int i = 0; i < COUNT; ++i) {
-        if (!range.holds(keys[i])) continue;
-        if (range.low != range.high) list[slot] = {int(keys[i]), int(column(i))};
-        else if (slot < range.wanted) indices[k - 1 - slot] = column(i);
-        ++slot;
+      for (int n = 0; n < COUNT; ++n) mark(above, n, keys[n] > range.high), mark(inside, n, keys[n] >= range.low);
+      inside ^= above;
+      int slot = inside ? inside_before + fetch_add(&x.num_inside, __popc(inside)) : 0;
+      int next = taken_before + reserve_for_warp(&x.num_taken, __popc(above));
+#pragma unroll 1
+      for (; inside && (range.low != range.high || slot < wanted); ++slot) {
+        unsigned n = take_highest(inside);
+        if (range.low == range.high) indices[k - 1 - slot] = column(n);
+        else x.inboxes[MOST_PASSES].send(0, x.finalists + slot, {(pick<COUNT>(keys, n) - range.low) << SLOT_BITS | slot, column(n)});
       }
+      // Lanes write side by side, one column each at a time.
+#pragma unroll 1
+      for (unsigned lanes; (lanes = __ballot_sync(FULL_WARP, above)); next += __popc(lanes))
+        if (above) indices[next + __popc(lanes & ~(FULL_WARP << threadIdx.x % 32))] = column(take_highest(above));
     });
   }
 
-  // One block writes the columns of the k largest keys, once `narrow` has found them in the range.
-  template <class ForEach>
-  __device__ void finish(Range range, int k, ForEach for_each, int* indices) {
-    while (range.count > FINALISTS && range.low != range.high) narrow<1>(range, range.high, for_each);
-    collect(range, k, for_each, finalists, indices);
-    if (range.low == range.high) return;
-    __syncthreads();
-    for (int slot = threadIdx.x / 32; slot < range.count; slot += WARPS) {
-      unsigned key = finalists[slot].x;
-      int ahead = 0;
-      for (int other = threadIdx.x % 32, i = 0; i < FINALISTS / 32; ++i, other += 32) {
-        unsigned its = finalists[other].x;
-        ahead += other < range.count && (its > key || (its == key && other < slot));
-      }
-      ahead = __reduce_add_sync(FULL_WARP, ahead);
-      if (ahead < range.wanted && threadIdx.x % 32 == 0) indices[k - 1 - ahead] = finalists[slot].y;
+  // Four lanes rank each finalist.
+  __device__ void rank_finalists(int count, int wanted) {
+    x.inboxes[MOST_PASSES].wait();
+#pragma unroll 1
+    for (int start = threadIdx.x / 32 * 8; start < count; start += THREADS / 4) {
+      int slot = start + threadIdx.x % 32 / 4, ahead = 0;
+      uint2 mine = x.finalists[slot];
+#pragma unroll 4
+      for (int other = threadIdx.x % 4; other < count; other += 4) ahead += x.finalists[other].x > mine.x;
+      ahead = warp_sum<4>(ahead);
+      if (slot < count && ahead < wanted && threadIdx.x % 4 == 0) indices[k - 1 - ahead] = mine.y;
     }
   }
 
-  // The cluster narrows the range until its keys fit into the first block's list, and that block finishes.
-  // The cut is likely to lie between `low` and `top`, which must be the same in all blocks.
+  // False if fewer than k keys reach the range, which then becomes all that lies below it. All blocks must give the same.
   template <class ForEach>
-  __device__ void select_together(int k, unsigned low, unsigned top, ForEach for_each, int2* list, int* indices) {
-    Range range = {low, ~0u, k, 0};
+  __device__ bool select(Range& range, ForEach for_each) {
+    int bin, wanted, inside;
 #pragma unroll 1
-    for (bool found = false; !found || (range.count > 2 * BATCH * THREADS && range.low != range.high);) {
-      found = narrow<CLUSTER>(range, top, for_each);
-      top = found ? range.high : low;
-      if (!found) range.low = LOWEST_KEY;
-      __syncthreads();
-    }
-    collect(range, k, for_each, of_block(list, 0), indices);
-    if (range.low == range.high) return;
-    sync_cluster();
-    if (blockIdx.x % CLUSTER) return;
-    clear();
-    __syncthreads();
-    finish(range, range.wanted, Listed<THREADS>{list, range.count, range.count}, indices + k - range.wanted);
+    do {
+      unsigned span = range.high - range.low;
+      int shift = max(32 - BIN_BITS - __clz(span), 0);
+      shift += span >> shift == BINS - 1;
+      count(range.low, shift, for_each);
+      bin = x.of_all.find(wanted = k), inside = x.of_all.fine[bin];
+      if (wanted > inside) return range = {LOWEST_KEY, range.low}, false;
+      range.low += unsigned(bin) << shift;
+      range.high = bin == BINS - 1 ? ~0u : range.low + min((1u << shift) - 1, ~range.low);
+    } while (range.low != range.high && (inside > FINALISTS || (range.high - range.low) >> (32 - SLOT_BITS)));
+    bool ranks = range.low != range.high && blockIdx.x % CLUSTER == 0;
+    if (ranks && threadIdx.x == 0) x.inboxes[MOST_PASSES].declare(0, sizeof(uint2) * inside);
+    collect(range, bin, wanted, for_each);
+    if (ranks) rank_finalists(inside, wanted);
+    return true;
   }
 };

@@ -6,6 +6,7 @@
 constexpr int HELD = 4 * LOADS;                  // values for a thread in one round
 constexpr int ROUND = HELD * THREADS * CLUSTER;  // values
 constexpr int SPAN = 128 * CLUSTER;              // columns, which one load of one warp in each block covers
+constexpr unsigned LOWEST_KEY = 0x007fffffu;     // of -inf. A key of 0 stands for nothing
 
 // Blocks take the lines of a span in turn, and rounds take the spans. Both orders are rotated by a hash, so that a
 // block's first round is a fair sample of the row even if its large values are bunched or periodic.
@@ -14,14 +15,14 @@ struct Row {
   long long step;
   unsigned length;
 
-  __device__ unsigned rounds() const { return (length + ROUND - 1) / ROUND; }
+  __device__ unsigned rounds() const { return SHORT ? 1 : (length + ROUND - 1) / ROUND; }
 
   __device__ unsigned column(unsigned round, unsigned n) const {
-    unsigned warp = threadIdx.x / 32, lane = threadIdx.x % 32, stretch = n / 4 * (THREADS / 32) + warp;
+    unsigned warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     unsigned span = round + __umulhi(warp * 0x9E3779B9u, rounds());
     if (span >= rounds()) span -= rounds();
-    unsigned line = lane / 8 * CLUSTER + (blockIdx.x + __umulhi(stretch * 0x9E3779B9u, CLUSTER)) % CLUSTER;
-    return (stretch * rounds() + span) * SPAN + line * 32 + lane % 8 * 4 + n % 4;
+    unsigned line = lane / 8 * CLUSTER + (blockIdx.x + __umulhi(warp * 0x6A09E667u, CLUSTER)) % CLUSTER;
+    return (warp * rounds() + span) * SPAN + line * 32 + lane % 8 * 4 + n / 4 * (rounds() * ROUND / LOADS) + n % 4;
   }
 
   // NaN, which reaches no threshold, past the end. With ALIGNED, a load that straddles the end is whole.
@@ -41,7 +42,10 @@ struct Row {
 
   __device__ void to_keys(unsigned round, const float (&v)[HELD], unsigned (&keys)[HELD]) const {
 #pragma unroll
-    for (int n = 0; n < HELD; ++n) keys[n] = key_of(v[n]) & -(column(round, n) < length);
+    for (int n = 0; n < HELD; ++n) keys[n] = key_of(v[n]);
+    if (column(round, HELD - 1) < length) return;
+#pragma unroll
+    for (int n = 0; n < HELD; ++n) keys[n] &= -(column(round, n) < length);
   }
 
   // This block's share of the row, in the form that a Selector takes.

@@ -1,0 +1,41 @@
+// Lists in shared memory, which the threads of a block fill together, and samples of a row.
+#pragma once
+
+#include "reduce.cuh"
+
+// threadIdx.y is 0. It stops the compiler from joining the lanes of the warp first, which costs more than it saves.
+__device__ inline int fetch_add(int* counter, int items) { return atomicAdd(counter + threadIdx.y, items); }
+
+// Where this warp's items start.
+__device__ inline int reserve_for_warp(int* counter, int items) {
+  int total = __reduce_add_sync(FULL_WARP, items);
+  return __shfl_sync(FULL_WARP, threadIdx.x % 32 ? 0 : fetch_add(counter, total), 0);
+}
+
+// Where this lane's items start.
+__device__ inline int reserve(int* counter, int items) { return reserve_for_warp(counter, items) + inclusive_sum(items) - items; }
+
+// Clears the highest bit that is set, and returns its number.
+__device__ inline int take_highest(unsigned& bits) {
+  int highest = 31 - __clz(bits);
+  bits ^= 1u << highest;
+  return highest;
+}
+
+// A place from `slot` to the next. They are uneven, in case the row is periodic.
+__device__ inline float jittered(unsigned slot) { return slot + (slot * 0x9E3779B9u >> 8) * 0x1p-24f; }
+
+// One predicated instruction, where the compiler would take two.
+__device__ inline void mark(unsigned& bits, int n, bool wanted) {
+  asm("{.reg .pred p; setp.ne.u32 p, %1, 0; @p or.b32 %0, %0, %2;}" : "+r"(bits) : "r"(unsigned(wanted)), "r"(1u << n));
+}
+
+// By selection, since registers cannot be indexed.
+template <int COUNT, int STRIDE = 1, class Value>
+__device__ inline Value pick(const Value* values, unsigned n) {
+  if constexpr (COUNT == 1) return values[0];
+  else {
+    Value even = pick<(COUNT + 1) / 2, 2 * STRIDE>(values, n / 2), odd = pick<COUNT / 2, 2 * STRIDE>(values + STRIDE, n / 2);
+    return n & 1 ? odd : even;
+  }
+}
