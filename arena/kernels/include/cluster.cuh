@@ -35,20 +35,24 @@ struct Inbox {
     mbarrier_init(shared_address(this), 1), mbarrier_expect(shared_address(this), bytes), mbarrier_publish();
   }
 
-  // Each sender then declares how much it has sent.
+  __device__ void reopen_for_bytes(int bytes) { mbarrier_expect(shared_address(this), bytes); }
+
+  // Each sender then declares how much it has sent, in every turn.
   __device__ void open_for_senders(int senders) { mbarrier_init(shared_address(this), senders), mbarrier_publish(); }
 
   __device__ void declare(int block, int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.relaxed.cluster.shared::cluster.b64 _, [%0], %1;" ::"r"(at(block)), "r"(bytes));
   }
 
-  // Writes a message of 8 or 16 bytes to `place` in that block.
+  // Writes a message of 4, 8 or 16 bytes to `place` in that block.
   template <class Message>
   __device__ void send(int block, Message* place, Message message) {
-    static_assert(sizeof(Message) == 8 || sizeof(Message) == 16);
+    static_assert(sizeof(Message) == 4 || sizeof(Message) == 8 || sizeof(Message) == 16);
     unsigned to = in_block(shared_address(place), block), words[4];
     memcpy(words, &message, sizeof(Message));
-    if constexpr (sizeof(Message) == 8)
+    if constexpr (sizeof(Message) == 4)
+      asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %2, [%1];" ::"r"(to), "r"(at(block)), "r"(words[0]));
+    else if constexpr (sizeof(Message) == 8)
       asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%2, %3}, [%1];"
                    ::"r"(to), "r"(at(block)), "r"(words[0]), "r"(words[1]));
     else
@@ -56,9 +60,9 @@ struct Inbox {
                    ::"r"(to), "r"(at(block)), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]));
   }
 
-  __device__ void wait() {
-    asm volatile("{.reg .pred done; again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], 0;"
-                 "@!done bra again;}" ::"r"(shared_address(this)) : "memory");
+  __device__ void wait(int turn = 0) {
+    asm volatile("{.reg .pred done; again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 done, [%0], %1;"
+                 "@!done bra again;}" ::"r"(shared_address(this)), "r"(turn & 1) : "memory");
   }
 };
 #else
@@ -72,10 +76,11 @@ __device__ inline T* of_block(T* shared, int) { return shared; }
 
 struct Inbox {
   __device__ void open_for_bytes(int) {}
+  __device__ void reopen_for_bytes(int) {}
   __device__ void open_for_senders(int) {}
   __device__ void declare(int, int) {}
   template <class Message>
   __device__ void send(int, Message* place, Message message) { *place = message; }
-  __device__ void wait() { __syncthreads(); }
+  __device__ void wait(int = 0) { __syncthreads(); }
 };
 #endif

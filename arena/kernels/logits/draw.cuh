@@ -38,7 +38,7 @@ __device__ float opening_score(Finisher& f, Token cut) {
   unsigned promise = 0;
 #pragma unroll
   for (int i = 0; i < OWNED; ++i) {
-    unsigned group = (i * 32 + threadIdx.x % 32) * WARPS + threadIdx.x / 32;
+    unsigned group = (i * 32 + threadIdx.x % 32) * WARPS + (threadIdx.x / 32 + threadIdx.x) % WARPS;  // skewed across the banks
     Summary summary = f.s.summaries[group];
     float bound = f.scaled(summary.top) + Noise::most_gumbel(summary.least_hash);
     if (Token{summary.top, int(group * GROUP_SIZE)}.reaches(cut)) promise = max(promise, (key_of(bound) & -GROUPS) | group);

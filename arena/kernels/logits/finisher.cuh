@@ -1,5 +1,6 @@
 // The steps that the finishing block takes together. It rereads only the groups that a step can concern.
 
+#include "crew.cuh"
 #include "histogram.cuh"
 #include "lists.cuh"
 
@@ -15,15 +16,29 @@ struct __align__(16) Entry {
   __device__ Token token() const { return {value_of(key), int(~inverted_id)}; }
 };
 
+// An order to weigh the tokens that reach a cut.
+struct __align__(16) Weighing {
+  Token cut;
+  float top;
+  int wanted;
+
+  __device__ bool dismisses() const { return !wanted; }
+};
+
 struct Shared {
   Summary summaries[GROUPS];
   Token listed[GROUPS];  // a group, in place of an id, and the least logit that is wanted of it
-  Entry shortlist[THREADS], sorted[MOST_SHORT_K];
+  Entry sorted[MOST_SHORT_K];
+  union {
+    Entry shortlist[THREADS];
+    double masses[REPORTS];
+  };
   int queues[WARPS][QUEUED];
   Histogram histogram;
   uint4 partial[2][WARPS];
   int num_listed, num_shortlisted;
   Inbox inbox;
+  Crew<Weighing> crew;
 };
 
 extern __shared__ Token cache[];  // [CACHED]
@@ -57,7 +72,7 @@ struct Finisher {
   Request request;
   Shared& s;
   float top, inverse_temperature;
-  int turn = 0, listed_before = 0;
+  int turn = 0, orders = 0, listed_before = 0;
   int cached = -1;  // tokens in the cache, which then holds all that can still matter
 
   __device__ Summary own(int i) const { return s.summaries[i * THREADS + threadIdx.x]; }
@@ -84,15 +99,15 @@ struct Finisher {
   }
 
   // Calls visit(parts, whether they are the last) in whole warps, on all lines of the groups that reach the cut and their
-  // own bound. A barrier must follow.
+  // own bound, or on this block's share of those. A barrier must follow.
   template <class Bound, class Visit>
-  __device__ void for_lines(Token cut, Bound bound_of, Visit visit) {
+  __device__ void for_lines(Token cut, Bound bound_of, Visit visit, bool shared = false) {
 #pragma unroll
     for (int i = 0, group = threadIdx.x; i < OWNED; ++i, group += THREADS)
-      if (float bound = fmaxf(bound_of(own(i)), cut.bound_from(group * GROUP_SIZE)); own(i).top >= bound)
+      if (float bound = fmaxf(bound_of(own(i)), cut.bound_from(group * GROUP_SIZE)); own(i).top >= bound && (!shared || is_own(group)))
         s.listed[fetch_add(&s.num_listed, 1) - listed_before] = {bound, group * GROUP_SIZE};
     __syncthreads();
-    unsigned lines = (s.num_listed - listed_before) * LINES, team = threadIdx.x % 32 / 8;
+    unsigned lines = (s.num_listed - listed_before) * LINES, team = threadIdx.x % 32 / 8 * WARPS;  // a few lines go to as many warps
     listed_before = s.num_listed;
     auto part_of = [&](unsigned line) {
       Token group = line < lines ? s.listed[line / LINES] : Token{0.f, LAST_TOKEN + 1};
@@ -100,9 +115,9 @@ struct Finisher {
       return Part{row.load(first), first, group.logit};
     };
     Part parts[BATCH], next[BATCH];
-    for (int i = 0; i < BATCH; ++i) next[i] = part_of(threadIdx.x / 8 + i * TEAMS);
+    for (int i = 0; i < BATCH; ++i) next[i] = part_of(threadIdx.x / 32 + team + i * TEAMS);
 #pragma unroll 1
-    for (unsigned start = threadIdx.x / 32 * 4; start < lines; start += BATCH * TEAMS) {
+    for (unsigned start = threadIdx.x / 32; start < lines; start += BATCH * TEAMS) {
       bool last = start + BATCH * TEAMS >= lines;
       for (int i = 0; i < BATCH; ++i) parts[i] = next[i];
       if (!last)
@@ -159,11 +174,10 @@ struct Finisher {
     return s.num_shortlisted;
   }
 
-  // Of the tokens that reach a cut. In float64, so that neither the order of a list nor the size of the batch shows in it.
-  __device__ double mass_reaching(Token cut) {
+  // Of this warp's tokens that reach a cut. In float64, so that neither the order of a list nor the size of the batch shows.
+  __device__ double weigh(Token cut, bool shared) {
     double mine = 0.;
-    if (cached >= 0) for_tokens(cut, [&](Token token) { mine += weight(token.logit); });
-    else for_lines(cut, [](Summary) { return LOWEST; }, [&](const Part (&parts)[BATCH], bool) {
+    auto add = [&](const Part (&parts)[BATCH], bool) {
 #pragma unroll
       for (const Part& part : parts) {
         if (part.first >= row.size) continue;
@@ -175,8 +189,29 @@ struct Finisher {
           if (part.chunk[n] == cut.logit) mass += weight(cut.logit);
         mine += mass;
       }
-    });
-    return warp_sum<WARPS>(exchanged(warp_sum(mine)));
+    };
+    if (cached >= 0) for_tokens(cut, [&](Token token) { mine += weight(token.logit); });
+    else for_lines(cut, [](Summary) { return LOWEST; }, add, shared);
+    return warp_sum(mine);
+  }
+
+  __device__ void report(double mass) {
+    if (threadIdx.x % 32 == 0) s.crew.reports.send(0, s.masses + s.crew.warp(), mass);
+    s.crew.report(threadIdx.x % 32 ? 0 : sizeof(mass));
+  }
+
+  // The crew helps if many groups reach the cut.
+  __device__ double mass_reaching(Token cut) {
+    bool shared = CREW > 1 && cached < 0 && __syncthreads_count(own(0).top >= cut.logit) > TEAMS / 2;
+    if (shared) s.crew.give({cut, top, true});
+    double mass = weigh(cut, shared);
+    if (!shared) return warp_sum<WARPS>(exchanged(mass));
+    report(mass);
+    s.crew.reports.wait(orders++);
+    mass = 0.;
+#pragma unroll
+    for (int i = 0; i < REPORTS; i += 32) mass += s.masses[i + threadIdx.x % 32];
+    return warp_sum(mass);
   }
 
   __device__ int count_reaching(float logit) {

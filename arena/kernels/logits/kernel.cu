@@ -3,7 +3,8 @@
 // A cluster of blocks streams a row, and leaves the first block a summary of each of 1,024 groups of tokens. That block
 // finishes alone, and rereads only the groups that can matter. With a small k it sorts the few best tokens, and only
 // those get noise. With a larger k it keeps the survivors in shared memory.
-// With none the summaries also hold each group's least hash, which bounds its scores.
+// With none the summaries also hold each group's least hash, which bounds its scores, and the other blocks help to weigh
+// a flat row for top-p.
 // The groups are the same for every size of cluster, so no token depends on its batch.
 //
 // The launcher defines THREADS, CLUSTER, TYPE, LINES (128-byte lines a group), ALIGNED, MASKED, LOGPROBS and CACHED.
@@ -45,21 +46,26 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) CLUSTER_DI
   int k = __ldg(top_k + index);
   Noise noise(__ldg(seed + index), __ldg(pos + index));
   Request request = {__ldg(temperature + index), __ldg(min_p + index), __ldg(top_p + index), 0 < k && k < vocab_size ? k : 0, noise};
-  if (threadIdx.x == 0) s.num_listed = 0;
+  if (threadIdx.x == 32) s.num_listed = 0, s.crew.open();
   summarise(row, request, s.summaries, s.inbox);
-  if (blockIdx.x % CLUSTER) return;
+  Finisher f = {row, request, s, 0.f, request.inverse_temperature()};
+  if (blockIdx.x % CLUSTER) {
+    if (!request.weighs()) return;
+    __syncthreads();
+    return s.crew.serve([&](Weighing order) { f.top = order.top, f.report(f.weigh(order.cut, true)); });
+  }
   s.inbox.wait();
 
-  Finisher f = {row, request, s};
   Bid highest = no_bid();
   for (int i = 0; i < OWNED; ++i) highest.absorb({f.own(i).top, {0.f, int(i * THREADS + threadIdx.x)}});
   highest = f.best(highest);
-  f.top = highest.score, f.inverse_temperature = request.inverse_temperature();
+  f.top = highest.score;
   bool greedy = request.greedy() || !(fabsf(f.top) <= -LOWEST), short_k = !greedy && request.short_k();
   int wanted = max(short_k ? request.top_k : 0, LOGPROBS && f.top >= LOWEST ? num_logprobs : 0);
   int found = wanted ? sort_best(f, wanted) : 0;
   if (short_k && !LOGPROBS && threadIdx.x >= 32) return;
   Token token = short_k ? draw_from_sorted(f, min(found, request.top_k)) : greedy ? first_of_group(f, highest.token.id) : draw_by_races(f);
+  if (request.weighs()) s.crew.dismiss();
   if (threadIdx.x == 0) tokens[index] = token.id;
   long long start = index * (1 + num_logprobs);
   if (LOGPROBS) write_logprobs(f, token, num_logprobs, found, logprob_ids + start, logprobs + start, ranks + index);

@@ -92,8 +92,9 @@ struct Row {
 
   // For any token. NaN stays, and reaches nothing.
   __device__ float at(unsigned id) const {
-    float logit = id < size ? logit_of(id) : minus_infinity();
-    return !MASKED || (id < size && __ldg(allowed + id / 8) >> id % 8 & 1) ? logit : minus_infinity();
+    unsigned within = min(id, size - 1u);
+    float logit = logit_of(within);
+    return id < size & (!MASKED || __ldg(allowed + within / 8) >> within % 8 & 1) ? logit : minus_infinity();
   }
 
   __device__ Chunk load(int first) const {

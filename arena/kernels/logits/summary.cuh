@@ -4,6 +4,7 @@
 #include "reduce.cuh"
 
 constexpr int TEAMS = THREADS / 8;  // eight lanes read a group, one line at a time
+constexpr int CREW = CLUSTER;
 constexpr int MOST_SHORT_K = 128;   // up to this, top-k's survivors are listed and sorted
 
 // One row's settings.
@@ -16,7 +17,8 @@ struct Request {
   __device__ bool short_k() const { return !greedy() && 0 < top_k && top_k <= MOST_SHORT_K; }
   __device__ bool races() const { return !greedy() && !short_k(); }
   __device__ bool needs_hashes() const { return races() && (!top_k || top_k > CACHED * 2 / 3); }
-  __device__ bool needs_whole_mass() const { return races() && top_p < 1.f && !top_k && !(min_p > 0.f); }
+  __device__ bool weighs() const { return races() && top_p < 1.f; }
+  __device__ bool needs_whole_mass() const { return weighs() && !top_k && !(min_p > 0.f); }
   // Neither 0 nor infinite, so that its product with a difference of logits is never NaN.
   __device__ float inverse_temperature() const { return fminf(fmaxf(1.f / temperature, 1e-30f), 1e30f); }
 };
@@ -52,6 +54,9 @@ __device__ Summary summary_of(Chunk (&chunks)[LINES], int first, const Request& 
   return summary;
 }
 
+// Whether this block is the one that streams the group.
+__device__ bool is_own(unsigned group) { return group / TEAMS % CLUSTER == blockIdx.x % CLUSTER; }
+
 __device__ void summarise(Row row, const Request& request, Summary* summaries, Inbox& inbox) {
   constexpr int STEPS = GROUPS / (CLUSTER * TEAMS);
   constexpr int AT_ONCE = STEPS >= 2 && LINES <= 4 ? 2 : 1;
@@ -69,6 +74,7 @@ __device__ void summarise(Row row, const Request& request, Summary* summaries, I
     for (int i = 0; i < AT_ONCE; ++i) {
       Summary summary = summary_of(chunks[i], first_at(step + i), request);
       if (threadIdx.x % 8 == 0) inbox.send(0, summaries + group_at(step + i), summary);
+      if (threadIdx.x % 8 == 0 && blockIdx.x % CLUSTER) summaries[group_at(step + i)].top = summary.top;
     }
   }
 }

@@ -10,6 +10,7 @@ constexpr int GROUP_SIZE = 32 * LINES;
 constexpr int OWNED = GROUPS / THREADS;  // groups that each thread of the finishing block looks after
 constexpr int TEAMS = THREADS / 8;       // eight lanes read a group, one line at a time
 constexpr int WARPS = THREADS / 32;
+constexpr int LEVELS = 4;                // that one reading of the row weighs
 
 struct Row {
   const float* probs;
@@ -56,8 +57,12 @@ struct __align__(8) Choice {
   __device__ Choice of_lane(int lane) const { return {__shfl_sync(FULL_WARP, weight, lane), __shfl_sync(FULL_WARP, index, lane)}; }
 };
 
-// In an exponential race, the largest product of weight and speed wins in proportion to its weight.
-__device__ float speed_of(unsigned word) { return __fdividef(1.f, exponential(word)); }
+// In an exponential race, the largest product of weight and speed wins, in proportion to its weight.
+__device__ float speed_of(unsigned word) {
+  float u = uniform(word);  // the fast logarithm would lose the smallest times, which win
+  return __fdividef(1.f, u < 0x1p-5f ? u * (1.f + u * (0.5f + u * (1.f / 3 + u / 4))) : -__logf(1.f - u));
+}
+
 __device__ unsigned race_key(float weight, float speed) { return weight > 0.f ? __float_as_uint(weight * speed) + 1 : 0u; }
 __device__ int fastest(unsigned key) { return last_lane(key == __reduce_max_sync(FULL_WARP, key)); }
 

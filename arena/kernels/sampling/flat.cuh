@@ -36,5 +36,5 @@ __device__ Estimate likely_level(Row row, int k, Totals& totals, Shared& s) {
   float share = __fdividef(SAMPLED * THREADS, row.size), expected = k * share;
   int wanted = expected + 5.f * __powf(expected, 0.5f) + 1.f, bin = s.histogram.find(wanted);
   int reaching = s.histogram.above(bin) + s.histogram.fine[bin];
-  return {__uint_as_float(max(least + (bin << shift), 1u)), __fdividef(reaching, share)};
+  return {fmaxf(__uint_as_float(least + (bin << shift)), just_above(0.f)), __fdividef(reaching, share)};
 }

@@ -1,13 +1,15 @@
 // Top-k and top-p sampling in one launch and one pass over the probabilities.
 //
 // A cluster of blocks streams a row and leaves the maximum and the sum of each of its groups with
-// the first block. That block finishes alone, and rereads only the groups that can matter.
+// the first block. That block finishes, and rereads only the groups that can matter. Where those may be many, the other
+// blocks help.
 // Both filters judge a token by the strictly larger ones, so ties at a cut stay.
 //
-// The launcher defines TOP_K, TOP_P, THREADS, CLUSTER, LINES (128-byte lines a group), ALIGNED and LISTED_TOKENS.
+// The launcher defines TOP_K, TOP_P, THREADS, CLUSTER, CREW, LINES (128-byte lines a group), ALIGNED and LISTED_TOKENS.
 
 #include "block.cuh"
 #include "summary.cuh"
+#include "rereading.cuh"
 #include "proposals.cuh"
 #include "shortlist.cuh"
 #include "flat.cuh"
@@ -41,30 +43,33 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) CLUSTER_DIMS
   float p = TOP_P ? top_p[index] : 1.f;
   unsigned long long replay = replays ? replays[index] : 0;
   bool finishes = blockIdx.x % CLUSTER == 0;
+  open_inboxes(s);
+  RandomStream random = {key, offset + replay};
+  DrawNoise noise = {};
+  if (!TOP_K && finishes) prefetch_first_lines(row), noise = DrawNoise(random.words(threadIdx.x)).pinned();
   if (threadIdx.x == 0) s.num_listed = s.num_shortlisted = 0;
   if (TOP_K && finishes) s.histogram.clear();
   summarise(row, s);
-  if (!finishes) return;
+  if (!finishes) return serve(row, s);
 
   k = TOP_K && 0 < k && k < row.size ? k : EVERY_TOKEN;
   p = p >= 1.f ? ALL_MASS : fmaxf(p, 0.f);
-  RandomStream random = {key, offset + replay};
-  auto first_noise = [&] { return DrawNoise(random.words(threadIdx.x)); };
-  DrawNoise noise = {};
-  if (k > MOST_SHORT_K) noise = first_noise().pinned();  // while the others finish
-  if (CLUSTER > 1) __syncthreads();
+  if (CLUSTER > 1 && TOP_K) __syncthreads();
   s.inbox.wait();
 
+  Orders orders;
   Totals totals = {s.partial};
   int bin = k <= GROUPS ? bin_of_maximum(k, s) : 0;
   float bound = bin_start(bin);
-  int token = k <= MOST_SHORT_K && bound > 0.f ? sample_from_shortlist(row, k, p, bound, random, totals, s) : UNDECIDED;
-  if (token == UNDECIDED && k <= MOST_SHORT_K) noise = first_noise();
-  if (token == UNDECIDED && k <= LISTED_TOKENS && is_flat(bound, totals, s)) token = sample_from_long_list(row, k, p, bound, noise, totals, s);
+  bool short_k = k <= MOST_SHORT_K && bound > 0.f;
+  int token = short_k ? sample_from_shortlist(row, k, p, bound, random, totals, s) : UNDECIDED;
   if (token == UNDECIDED) {
+    if (TOP_K) noise = DrawNoise(random.words(threadIdx.x));
+    if (short_k || (k <= LISTED_TOKENS && is_flat(bound, totals, s))) token = sample_from_long_list(row, k, p, bound, noise, totals, orders, s);
     Filter filter = {k, p, p, p, bound};
-    if (TOP_K && TOP_P && p < 1.f) bound_allowance(filter, bin, totals, s);
-    token = sample_by_rejection(row, filter, random, noise, totals, s);
+    if (token == UNDECIDED && TOP_K && TOP_P && p < 1.f) bound_allowance(filter, bin, totals, s);
+    if (token == UNDECIDED) token = sample_by_rejection(row, filter, random, noise, totals, orders, s);
+    s.crew.dismiss();
   }
   if (threadIdx.x == 0) samples[index] = token;
   if (threadIdx.x == 0 && replays) replays[index] = replay + 1;

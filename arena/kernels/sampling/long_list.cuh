@@ -29,9 +29,8 @@ struct LongList {
   int count;
 
   // False if the level proves too high, or ties make the list too long.
-  __device__ bool fill(Row row, int k, float level, Shared& s) {
-    empty_lists(s);
-    count = gather<8>(row, level, LISTED_TOKENS, s);
+  __device__ bool fill(Row row, int k, float level, Orders& orders, Shared& s) {
+    count = orders.list_tokens(row, level, s);
     if (count < k || count > LISTED_TOKENS) return false;
 #pragma unroll
     for (int i = 0; i < HELD; ++i) probs[i] = 0.f;
@@ -69,9 +68,9 @@ __device__ Survivors survivors_among(ForEach for_each, int k, float low, Totals&
 }
 
 // `bound` is at most the k-th largest token.
-__device__ float top_k_mass(Row row, int k, float bound, Totals& totals, Shared& s) {
+__device__ float top_k_mass(Row row, int k, float bound, Totals& totals, Orders& orders, Shared& s) {
   float level = k <= GROUPS / 4 && bound > 0.f ? bound : fmaxf(likely_level(row, k, totals, s).level, bound);
-  if (LongList list; k <= LISTED_TOKENS && list.fill(row, k, level, s)) return survivors_among(list, k, level, totals, s).mass;
+  if (LongList list; k <= LISTED_TOKENS && list.fill(row, k, level, orders, s)) return survivors_among(list, k, level, totals, s).mass;
   bound = fmaxf(bound, just_above(0.f));
   auto whole_row = [&](auto visit) {
 #pragma unroll 1
@@ -82,12 +81,12 @@ __device__ float top_k_mass(Row row, int k, float bound, Totals& totals, Shared&
 }
 
 // For flat rows, where a random token is nearly always refused. UNDECIDED depends on the row alone, so it biases nothing.
-__device__ int sample_from_long_list(Row row, int k, float p, float bound, DrawNoise noise, Totals& totals, Shared& s) {
+__device__ int sample_from_long_list(Row row, int k, float p, float bound, DrawNoise noise, Totals& totals, Orders& orders, Shared& s) {
   auto [level, likely_count] = likely_level(row, k, totals, s);
   if (level >= bound && likely_count > 2 * LISTED_TOKENS) return UNDECIDED;
   level = fmaxf(level, bound);
   LongList list;
-  if (!list.fill(row, k, level, s)) return UNDECIDED;
+  if (!list.fill(row, k, level, orders, s)) return UNDECIDED;
   Survivors survivors = survivors_among(list, k, level, totals, s);
   int cut = survivors.cut;
   auto fixed_point = [scale = __fdividef(UNIT, survivors.mass)](float prob) { return __float2int_rn(prob * scale); };

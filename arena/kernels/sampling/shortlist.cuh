@@ -1,31 +1,6 @@
 // Small k: gather the few tokens that reach a lower bound on the cut, one to a thread, and race them.
 
-constexpr int MOST_SHORT_K = THREADS / 2, UNDECIDED = -1;
-
-// Lists the tokens that reach a bound. Returns their number, which is more than `room` if they did not fit.
-template <int BATCH>
-__device__ int gather(Row row, float bound, int room, Shared& s) {
-  unsigned listed = list_groups(bound, s);
-  if (listed > room) return listed;
-  auto first_of = [&](unsigned line) { return listed_group(line / LINES, listed, s) * GROUP_SIZE + line % LINES * 32 + threadIdx.x % 8 * 4; };
-#pragma unroll 1
-  for (unsigned start = threadIdx.x / 32 * 4; start < listed * LINES; start += BATCH * TEAMS) {
-    unsigned line = start + threadIdx.x % 32 / 8, hits = 0;
-    int firsts[BATCH];
-    float4 v[BATCH];
-#pragma unroll
-    for (int i = 0; i < BATCH; ++i) v[i] = row.four_at(firsts[i] = first_of(line + i * TEAMS));
-#pragma unroll
-    for (int n = 0; n < 4 * BATCH; ++n) mark(hits, n, (&v[n / 4].x)[n % 4] >= bound);
-#pragma unroll 1
-    for (int slot = reserve(&s.num_shortlisted, __popc(hits)); hits && slot < room; ++slot) {
-      unsigned n = take_highest(hits);
-      listed_tokens[slot] = pick<BATCH>(firsts, n / 4) + n % 4;
-    }
-  }
-  __syncthreads();
-  return s.num_shortlisted;
-}
+constexpr int MOST_SHORT_K = 128, UNDECIDED = -1;
 
 // This thread's probability if both filters keep it, and else 0. Spare threads share the comparisons.
 __device__ float filtered(float mine, unsigned shortlisted, int k, float p, Totals& totals, Shared& s) {
@@ -58,8 +33,13 @@ __device__ Choice race(Choice mine, float speed, Shared& s) {
 
 // UNDECIDED when too many tokens reach the bound. That depends on the row alone, so it biases nothing.
 __device__ int sample_from_shortlist(Row row, int k, float p, float bound, RandomStream random, Totals& totals, Shared& s) {
-  int shortlisted = gather<4>(row, bound, THREADS, s);
+  int listed = list_groups(bound, s);
+  if (listed > THREADS) return UNDECIDED;
+  gather<4>(row, bound, listed, &s.num_shortlisted, THREADS, s, [](int slot, int token) { listed_tokens[slot] = token; });
+  __syncthreads();
+  int shortlisted = s.num_shortlisted;
   if (shortlisted > THREADS) return UNDECIDED;
+  s.crew.dismiss();
   Choice mine = {0.f, 0};
   float speed = 0.f;
   if (threadIdx.x < shortlisted) {

@@ -64,7 +64,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) CLUSTER_DI
   float held[HELD], next[HELD];
   row.read(0, held);
   int length = __ldg(seq_lens + (steps == 1 ? index : index / steps));
-  if (threadIdx.x == THREADS - 33) s.inbox.open_for_bytes(sizeof(s.offers));
+  if (threadIdx.x == 128) s.inbox.open_for_bytes(sizeof(s.offers));
   s.exchange.open();
   announce_inboxes();
   if (!SHORT) candidates->clear();

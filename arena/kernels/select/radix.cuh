@@ -8,7 +8,6 @@
 constexpr int BIN_BITS = CLUSTER <= 2 ? 10 : CLUSTER == 4 ? 9 : 8;
 constexpr unsigned BINS = 1 << BIN_BITS;  // each block sends them to all
 constexpr int SLOT_BITS = 8, FINALISTS = 1 << SLOT_BITS;
-constexpr int MOST_PASSES = 8;  // one may fall short and one overshoot; each other one settles 7 bits or more
 
 // The keys from low to high, where the cut lies or is likely to.
 struct __align__(8) Range {
@@ -24,15 +23,15 @@ struct Exchange {
 #endif
   uint2 finalists[FINALISTS];  // each has an order that no other shares, and a column
   int num_taken, num_inside;
-  Inbox inboxes[MOST_PASSES + 1];  // the last is for the finalists
+  Inbox counts_inbox, finalists_inbox;
 
   __device__ void clear_counts() {
     if (threadIdx.x < BINS / 4) reinterpret_cast<int4*>(counts)[threadIdx.x] = {};
   }
 
   __device__ void open() {
-    if (threadIdx.x % 32 == 0 && threadIdx.x / 32 < MOST_PASSES) inboxes[threadIdx.x / 32].open_for_bytes(sizeof(received));
-    if (threadIdx.x == THREADS - 1) inboxes[MOST_PASSES].open_for_senders(1), num_taken = num_inside = 0;
+    if (threadIdx.x == 64) counts_inbox.open_for_bytes(sizeof(received));
+    if (threadIdx.x == 96) finalists_inbox.open_for_senders(1), num_taken = num_inside = 0;
     if (threadIdx.x < 32) of_all.coarse[threadIdx.x] = 0;
 #if CLUSTER > 1
     if (threadIdx.x < 32) of_earlier_blocks.coarse[threadIdx.x] = 0;
@@ -49,6 +48,7 @@ struct Selector {
   // Counts the keys from `low` up. The last bin takes all that lie beyond the others.
   template <class ForEach>
   __device__ void count(unsigned low, int shift, ForEach for_each) {
+    if (passes && threadIdx.x == 0) x.counts_inbox.reopen_for_bytes(sizeof(x.received));
     if (passes) x.clear_counts(), sync_cluster();
     for_each([&](const auto& keys, auto) {
 #pragma unroll
@@ -60,8 +60,8 @@ struct Selector {
     int4 four = *reinterpret_cast<int4*>(x.counts + first);
 #pragma unroll
     for (unsigned i = 0; i < CLUSTER * BINS; i += 4 * THREADS)
-      x.inboxes[passes].send((rank + (i + 4 * threadIdx.x) / BINS) % CLUSTER, reinterpret_cast<int4*>(x.received[rank] + first), four);
-    x.inboxes[passes].wait();
+      x.counts_inbox.send((rank + (i + 4 * threadIdx.x) / BINS) % CLUSTER, reinterpret_cast<int4*>(x.received[rank] + first), four);
+    x.counts_inbox.wait(passes);
 #pragma unroll
     for (unsigned i = 0, bin = threadIdx.x; i < BINS && bin < BINS; i += THREADS, bin += THREADS) {
       int all = 0, earlier = 0;
@@ -101,7 +101,7 @@ struct Selector {
       for (; inside && (range.low != range.high || slot < wanted); ++slot) {
         unsigned n = take_highest(inside);
         if (range.low == range.high) indices[k - 1 - slot] = column(n);
-        else x.inboxes[MOST_PASSES].send(0, x.finalists + slot, {(pick<COUNT>(keys, n) - range.low) << SLOT_BITS | slot, column(n)});
+        else x.finalists_inbox.send(0, x.finalists + slot, {(pick<COUNT>(keys, n) - range.low) << SLOT_BITS | slot, column(n)});
       }
       // Lanes write side by side, one column each at a time.
 #pragma unroll 1
@@ -112,7 +112,7 @@ struct Selector {
 
   // Four lanes rank each finalist.
   __device__ void rank_finalists(int count, int wanted) {
-    x.inboxes[MOST_PASSES].wait();
+    x.finalists_inbox.wait();
 #pragma unroll 1
     for (int start = threadIdx.x / 32 * 8; start < count; start += THREADS / 4) {
       int slot = start + threadIdx.x % 32 / 4, ahead = 0;
@@ -140,7 +140,7 @@ struct Selector {
       range.high = bin == BINS - 1 ? ~0u : range.low + min((1u << shift) - 1, ~range.low);
     } while (range.low != range.high && (inside > FINALISTS || (range.high - range.low) >> (32 - SLOT_BITS)));
     bool ranks = range.low != range.high && blockIdx.x % CLUSTER == 0;
-    if (ranks && threadIdx.x == 0) x.inboxes[MOST_PASSES].declare(0, sizeof(uint2) * inside);
+    if (ranks && threadIdx.x == 0) x.finalists_inbox.declare(0, sizeof(uint2) * inside);
     collect(range, bin, wanted, for_each);
     if (ranks) rank_finalists(inside, wanted);
     return true;
