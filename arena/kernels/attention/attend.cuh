@@ -1,4 +1,4 @@
-// One warp's pass over its tiles of a piece.
+// One warp's pass over its tiles of a piece, which it loads straight into registers.
 
 constexpr int STREAMS = WARPS / SHARERS;  // of tiles in a block; SHARERS warps, with different rows, follow each
 
@@ -14,6 +14,7 @@ struct Tile {
   int first;
   unsigned page;
 
+  Tile() = default;
   __device__ Tile(int first, Piece piece, const int* table) : first(first) {
     unsigned token = min(PAGE == 1 ? first + int(threadIdx.x % TILE) : first, piece.end - 1);
     page = __ldg(table + token / PAGE);
@@ -40,22 +41,29 @@ struct QueryRow {
 };
 
 // The pieces of a sequence, and their streams, take its tiles in turn.
+struct Turns {
+  int stream, first, stride;
+
+  __device__ Turns(Piece piece) : stream(warp_uniform(threadIdx.x / 32 / SHARERS)), stride(piece.count * STREAMS * TILE) {
+    first = (PAGE == 1 ? piece.begin : piece.begin & -TILE) + (piece.index * STREAMS + stream) * TILE;
+  }
+};
+
 __device__ void attend(Piece piece, const QueryRow (&rows)[SETS], unsigned window, Cache k_cache, Cache v_cache, const int* table,
                        float scale, OnlineSoftmax (&softmax)[SETS]) {
-  int stream = warp_uniform(threadIdx.x / 32 / SHARERS), stride = piece.count * STREAMS * TILE;
-  int first = (PAGE == 1 ? piece.begin : piece.begin & -TILE) + (piece.index * STREAMS + stream) * TILE;
+  Turns turns(piece);
+  int first = turns.first, stride = turns.stride;
   if (first >= piece.end) return;
   auto tile_at = [&](int steps) { return Tile(first + steps * stride, piece, table); };
-  // Sharers have fewer loads in flight, so they prefetch up to AHEAD tiles, at most one each.
-  int sharer = threadIdx.x / 32 % SHARERS;
-  Tile tile = tile_at(0), next = tile_at(1), early = tile_at(1 + sharer), later = tile_at(1 + AHEAD);
+  constexpr bool AHEAD = FLOAT8 && PAGE > 1;  // its tiles alone keep too few bytes in flight
+  Tile tile = tile_at(0), next = tile_at(1), later = tile_at(2);
   Query queries[SETS];
   Keys keys;
   Values values;
   float scales[SETS], scores[SETS][4];
   for (int set = 0; set < SETS; ++set) queries[set].read(rows[set].address);
   keys.read(tile.in(k_cache, piece)), values.read(tile.in(v_cache, piece));
-  if (sharer < AHEAD) early.prefetch(k_cache, v_cache, piece);
+  if (AHEAD) next.prefetch(k_cache, v_cache, piece);
   for (int set = 0; set < SETS; ++set) scales[set] = FLOAT8 ? scale * queries[set].narrow() : scale;
   auto absorb = [&](bool all_seen) {
 #pragma unroll
@@ -66,9 +74,9 @@ __device__ void attend(Piece piece, const QueryRow (&rows)[SETS], unsigned windo
   for (; first + stride < piece.end; first += stride) {
     keys.score(queries, scores);
     // Loads return in order, so the pages must be asked for ahead of the keys.
-    tile = next, next = tile_at(2), early = later, later = tile_at(2 + AHEAD);
+    tile = next, next = AHEAD ? later : tile_at(2), later = tile_at(3);
     keys.read(tile.in(k_cache, piece));
-    if (AHEAD && sharer == 0) early.prefetch(k_cache, v_cache, piece);
+    if (AHEAD) next.prefetch(k_cache, v_cache, piece);
     absorb(PAGE == 1);
     values.read(tile.in(v_cache, piece));
   }

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..driver import card_of
+from ..driver import Card, card_of
 from ..launch import Kernel, Launch
 from ..scratch import Scratch
 from .arguments import Attention, with_block_table, with_page_list
@@ -16,6 +16,8 @@ from .arguments import Attention, with_block_table, with_page_list
 THREADS = 256
 TILE, SET = 16, 8  # a warp takes a tile of tokens, and one or two sets of queries
 MOST_SHARERS = 4  # warps that read the same tiles for different queries
+MOST_STAGED = 12  # tiles in a block's shared memory, where warps share them
+STAGE_PADDING = 80  # bytes for each token, as in staged.cuh
 SHORTEST_SPLIT = 128  # tokens
 SPLITS_A_MULTIPROCESSOR = 0.75  # sequences seldom fill their last piece, so there are more pieces than splits
 BULK_FACTOR = 2  # for a long batch
@@ -103,15 +105,24 @@ def _plan(
     units = kv_heads * math.ceil(warps / sharers)  # blocks for each piece of a sequence
     few_splits = min(max(int(SPLITS_A_MULTIPROCESSOR * card.multiprocessors) // units, 1), THREADS - 1)
     most_splits = min(int(few_splits * (BULK_FACTOR if batch_size > 1 else 1)), THREADS - 1)
+    stages, staged_bytes = _stages(card, sharers, width * (1 if float8 else 2))
     defines = {"THREADS": THREADS, "PAGE": page, "WIDTH": width, "FLOAT8": float8, "KV_HEADS": kv_heads, "GROUP": group}
-    defines |= {"QUERIES": queries, "SETS": sets, "SHARERS": sharers}
-    defines |= {"AHEAD": sharers if sharers > 1 else int(float8 and page > 1)}
+    defines |= {"QUERIES": queries, "SETS": sets, "SHARERS": sharers, "STAGES": stages}
     defines |= {"MOST_SPLITS": most_splits, "FEW_SPLITS": few_splits, "SHORTEST_SPLIT": SHORTEST_SPLIT}
     blocks = (min(most_splits, short_splits) + batch_size) * units
     partial_bytes = THREADS // 32 * rows * 4 * (width + 4)
     mailbox_words = sharers * rows * width + 1  # for one piece: its partial result and a ticket
-    launch = KERNEL.bind(blocks, THREADS, shared_bytes=partial_bytes, defines=defines)
+    launch = KERNEL.bind(blocks, THREADS, shared_bytes=max(partial_bytes, staged_bytes), defines=defines)
     return Plan(launch, 2 * most_splits * units * mailbox_words)
+
+
+def _stages(card: Card, sharers: int, row_bytes: int) -> tuple[int, int]:
+    """How many tiles each stream keeps in shared memory, and the bytes of all. A warp that shares none needs none."""
+    if sharers == 1:
+        return 0, 0
+    streams, stage_bytes = THREADS // 32 // sharers, TILE * (2 * row_bytes + STAGE_PADDING)
+    stages = max(min(MOST_STAGED, (card.shared_bytes - 1024) // stage_bytes) // streams, 2)
+    return stages, streams * stages * stage_bytes
 
 
 def _with_strides(vectors: Tensor, may_copy: bool) -> tuple[Tensor, int, int, int]:

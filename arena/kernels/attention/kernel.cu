@@ -5,13 +5,16 @@
 // multiprocessors will do.
 //
 // The launcher defines THREADS, PAGE (tokens: 1, or a multiple of 16), WIDTH, FLOAT8, KV_HEADS, GROUP (query heads for each
-// cache head), QUERIES (new tokens), SETS, SHARERS, AHEAD (tiles to prefetch), MOST_SPLITS,
-// FEW_SPLITS and SHORTEST_SPLIT.
+// cache head), QUERIES (new tokens), SETS, SHARERS, STAGES (tiles in shared memory for each stream, or 0),
+// MOST_SPLITS, FEW_SPLITS and SHORTEST_SPLIT.
 
 #include "memory.cuh"
 #include "tile.cuh"
 #include "plan.cuh"
 #include "attend.cuh"
+#if STAGES
+#include "staged.cuh"
+#endif
 #include "merge.cuh"
 
 // The start of each row of the table, before the lengths are known. Rows may be padded.
@@ -29,7 +32,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
            const int* lengths, const int* table, long long table_stride, long long table_width, int batch_size, int window,
            float scale, const float* device_scale, const float* sinks, const float* kv_scales, uint2* output, float* lse,
            Scratch* scratch) {
-  extern __shared__ Partial partials[];  // [STREAMS, UNIT_ROWS]
+  extern __shared__ Partial partials[];  // [STREAMS, UNIT_ROWS]; the stages lie here first
   prefetch_table(table, table_stride, table_width, batch_size);
   if (device_scale) scale *= __ldg(device_scale);
   if (FLOAT8) scale *= __ldg(kv_scales);
@@ -55,7 +58,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   Cache keys = {k_cache + kv_head * k_head_stride, k_page_stride, k_token_stride};
   Cache values = {v_cache + kv_head * v_head_stride, v_page_stride, v_token_stride};
   OnlineSoftmax softmax[SETS];
-  attend(piece, rows, window, keys, values, table + piece.sequence * table_stride, scale, softmax);
+  table += piece.sequence * table_stride;
+#if STAGES
+  attend_staged(piece, rows, window, keys, values, table, scale, softmax, reinterpret_cast<Stage*>(partials));
+  __syncthreads();
+#else
+  attend(piece, rows, window, keys, values, table, scale, softmax);
+#endif
   unsigned second_at_end = mergers.take_ticket(false);
 #pragma unroll
   for (int set = 0; set < SETS; ++set) softmax[set].store(partials + threadIdx.x / 32 * ROWS + 8 * set);

@@ -67,30 +67,40 @@ struct Slice {
     put(mailbox, {carrying(v.x, 0x3215), carrying(v.y, 0x3216), carrying(v.z, 0x3217), ~__float_as_uint(log_total())});
   }
 
-  __device__ void receive(uint4* mailboxes, int count, int stride) {
-    constexpr int AT_ONCE = 6;
+  __device__ static Slice unpacked(uint4 packed) {
+    auto [x, y, z, log] = packed;
+    auto value = [](unsigned bits) { return __uint_as_float(bits & ~255u); };
+    return {{value(x), value(y), value(z), value(__byte_perm(__byte_perm(x, y, 0x0400), z, 0x4210))}, __uint_as_float(~log), 1.f};
+  }
+};
+
+// Slice n absorbs `count` others, which lie `stride` apart from mailboxes[n * THREADS]. Many loads are in flight together.
+template <int N>
+__device__ void receive(Slice (&slices)[N], uint4* mailboxes, int count, int stride) {
+  constexpr int AT_ONCE = N < 4 ? 6 / N : 2;
 #pragma unroll 1
-    for (; count > 0; count -= AT_ONCE, mailboxes += AT_ONCE * stride) {
-      uint4 packed[AT_ONCE];
-      for (bool waiting = true; waiting;) {
-        waiting = false;
+  for (; count > 0; count -= AT_ONCE, mailboxes += AT_ONCE * stride) {
+    auto mailbox = [&](int i) { return mailboxes + i % AT_ONCE * stride + i / AT_ONCE * THREADS; };
+    uint4 packed[N * AT_ONCE];
+    for (bool waiting = true; waiting;) {
+      waiting = false;
 #pragma unroll
-        for (int i = 0; i < AT_ONCE; ++i) packed[i] = i < count ? peek(mailboxes + i * stride) : uint4{0, 0, 0, ~__float_as_uint(LOWEST)};
+      for (int i = 0; i < N * AT_ONCE; ++i) packed[i] = i % AT_ONCE < count ? peek(mailbox(i)) : uint4{0, 0, 0, ~__float_as_uint(LOWEST)};
 #pragma unroll
-        for (int i = 0; i < AT_ONCE; ++i) waiting |= packed[i].w == 0;
-      }
+      for (uint4 one : packed) waiting |= one.w == 0;
+    }
+#pragma unroll
+    for (int n = 0; n < N; ++n) {
       Slice parts[AT_ONCE];
 #pragma unroll
       for (int i = 0; i < AT_ONCE; ++i) {
-        auto [x, y, z, log] = packed[i];
-        auto value = [](unsigned bits) { return __uint_as_float(bits & ~255u); };
-        parts[i] = {{value(x), value(y), value(z), value(__byte_perm(__byte_perm(x, y, 0x0400), z, 0x4210))}, __uint_as_float(~log), 1.f};
-        if (i < count) put(mailboxes + i * stride, {0, 0, 0, 0});
+        parts[i] = Slice::unpacked(packed[n * AT_ONCE + i]);
+        if (i < count) put(mailbox(n * AT_ONCE + i), {0, 0, 0, 0});
       }
-      absorb(parts);
+      slices[n].absorb(parts);
     }
   }
-};
+}
 
 // The last 2^log_count pieces of a sequence each merge a share of the slices. That is safe only once the very last
 // has started. So it takes a ticket for each share as it starts, and the share's own piece takes one as it ends:
@@ -117,20 +127,24 @@ struct Mergers {
 template <class Finish>
 __device__ void merge(const Partial* partials, Piece piece, Mergers mergers, unsigned came_second, uint4* mailboxes, Finish finish) {
   constexpr int STRIDE = UNITS * SLICES;
-  for (int number = threadIdx.x; number < SLICES; number += THREADS) {
-    Slice slice, parts[STREAMS];
+  constexpr int OWNED = (SLICES + THREADS - 1) / THREADS;
+  if (threadIdx.x < SLICES) {
+    bool sends = mergers.count > 1 || mergers.mine < 0;
+    Slice slices[OWNED];
 #pragma unroll
-    for (int i = 0; i < STREAMS; ++i) {
-      const Partial& part = partials[i * UNIT_ROWS + number / ROW_SLICES];
-      parts[i] = {reinterpret_cast<const float4*>(part.sums)[number % ROW_SLICES], part.top, part.total};
+    for (int n = 0, number = threadIdx.x; n < OWNED; ++n, number += THREADS) {
+      Slice parts[STREAMS];
+#pragma unroll
+      for (int i = 0; i < STREAMS; ++i) {
+        const Partial& part = partials[i * UNIT_ROWS + number / ROW_SLICES];
+        parts[i] = {reinterpret_cast<const float4*>(part.sums)[number % ROW_SLICES], part.top, part.total};
+      }
+      slices[n].absorb(parts);
+      if (sends) slices[n].send(mailboxes + piece.index * STRIDE + number);
     }
-    slice.absorb(parts);
-    if (mergers.count > 1 || mergers.mine < 0) {
-      slice.send(mailboxes + piece.index * STRIDE + number);
-    } else {
-      slice.receive(mailboxes + number, piece.count - 1, STRIDE);
-      finish(slice, number);
-    }
+    if (!sends) receive(slices, mailboxes + threadIdx.x, piece.count - 1, STRIDE);
+#pragma unroll
+    for (int n = 0; n < OWNED && !sends; ++n) finish(slices[n], n * THREADS + threadIdx.x);
   }
   if (mergers.count == 1 || mergers.mine < 0) return;
 
@@ -143,9 +157,9 @@ __device__ void merge(const Partial* partials, Piece piece, Mergers mergers, uns
     for (int task = threadIdx.x; task < SLICES; task += THREADS) {
       int number = ((__ffs(shares) - 1) * SLICES + task) >> mergers.log_count, first = task & (mergers.count - 1);
       int pieces = (piece.count - first + mergers.count - 1) >> mergers.log_count;
-      Slice slice;
-      slice.receive(mailboxes + first * STRIDE + number, pieces, mergers.count * STRIDE);
-      for (int step = 1; step < mergers.count; step *= 2) slice.absorb_lane(step);
-      if (first == 0) finish(slice, number);
+      Slice slice[1];
+      receive(slice, mailboxes + first * STRIDE + number, pieces, mergers.count * STRIDE);
+      for (int step = 1; step < mergers.count; step *= 2) slice->absorb_lane(step);
+      if (first == 0) finish(*slice, number);
     }
 }

@@ -1,5 +1,5 @@
 // One warp's attention over tiles of 16 tokens, for SETS sets of 8 rows of queries. The order of the dimensions is free, so
-// 16-byte loads fill the matrix instructions' operands directly, without shared memory.
+// 16-byte loads fill the matrix instructions' operands directly.
 //
 // A float8 cache is widened to float16, which takes one instruction for two values and loses nothing.
 
@@ -31,19 +31,22 @@ __device__ unsigned pair_in(const unsigned* words, int n) {
   return pair;
 }
 
-// Warps that share their tiles find them in L1.
 template <int WORDS = 4>
 __device__ void load(unsigned* to, const char* from) {
   if (WORDS == 2)
     asm volatile("ld.global.nc.v2.b32 {%0,%1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "l"(from));
-  else if (SHARERS > 1)
-    asm volatile("ld.global.nc.L2::256B.v4.b32 {%0,%1,%2,%3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
   else if (ROW_BYTES < 256)
     asm volatile("ld.global.nc.L1::no_allocate.L2::128B.v4.b32 {%0,%1,%2,%3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
   else
     asm volatile("ld.global.nc.L1::no_allocate.L2::256B.v4.b32 {%0,%1,%2,%3}, [%4];"
                  : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
+}
+
+template <int WORDS = 4>
+__device__ void load(unsigned* to, unsigned shared) {
+  if (WORDS == 2) asm volatile("ld.shared.v2.b32 {%0,%1}, [%2];" : "=r"(to[0]), "=r"(to[1]) : "r"(shared));
+  else asm volatile("ld.shared.v4.b32 {%0,%1,%2,%3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(shared));
 }
 
 #define MULTIPLY_ADD(type)                                                                                                    \
@@ -83,7 +86,7 @@ struct Keys {
   __device__ void read(Address address_of) {
 #pragma unroll
     for (int t = 0; t < 2; ++t) {
-      const char* row = address_of(threadIdx.x % 32 / 4 + 8 * t) + threadIdx.x % 4 * 16;
+      auto row = address_of(threadIdx.x % 32 / 4 + 8 * t) + threadIdx.x % 4 * 16;
 #pragma unroll
       for (int i = 0; i < ROW_BYTES / 64; ++i) load(words[t] + 4 * i, row + 64 * i);
     }
@@ -124,7 +127,7 @@ struct Values {
   __device__ void read(Address address_of) {
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
-      const char* row = address_of(own_token(j)) + threadIdx.x % 32 / 4 * 4 * RUN_WORDS;
+      auto row = address_of(own_token(j)) + threadIdx.x % 32 / 4 * 4 * RUN_WORDS;
 #pragma unroll
       for (int i = 0; i < WORDS; i += RUN_WORDS) load<RUN_WORDS>(words[j] + i, row + 32 * i);
     }

@@ -1,27 +1,26 @@
-// The first block of a cluster finishes a row, and the others stand by: one multiprocessor takes 7 µs or more to reread
-// a flat row. The first gives an order, all of the CREW blocks carry it out, and each warp reports back.
-// CREW is CLUSTER, or 1 if the others leave at once.
+// The first block of a cluster finishes a row, and the others can stand by: one multiprocessor takes 7 µs or more to reread
+// a flat row. The first gives an order, all carry it out, and each warp reports back.
 #pragma once
 
 #include "cluster.cuh"
 #include "reduce.cuh"
 
-constexpr int REPORTS = CREW * THREADS / 32;
+constexpr int REPORTS = CLUSTER * THREADS / 32;
 
-// Lies in shared memory. An order has 16 bytes, and one that is all zeros dismisses the others.
+// Lies in shared memory. An order has 8 or 16 bytes, and one that is all zeros dismisses the others.
 template <class Order>
 struct Crew {
   Order order;
   Inbox orders, reports;
 
-  __device__ static int rank() { return blockIdx.x % CREW; }
+  __device__ static int rank() { return blockIdx.x % CLUSTER; }
   __device__ static int warp() { return rank() * (THREADS / 32) + threadIdx.x / 32; }
 
   // For one thread, before the inboxes are announced.
   __device__ void open() { orders.open_for_bytes(sizeof(Order)), reports.open_for_senders(REPORTS); }
 
   __device__ void give(Order given) {
-    if (0 < threadIdx.x && threadIdx.x < CREW) orders.send(threadIdx.x, &order, given);
+    if (0 < threadIdx.x && threadIdx.x < CLUSTER) orders.send(threadIdx.x, &order, given);
   }
 
   __device__ void dismiss() { give({}); }
@@ -36,7 +35,7 @@ struct Crew {
   template <class Work>
   __device__ void serve(Work carry_out) {
 #pragma unroll 1
-    for (int turn = 0; CREW > 1; ++turn) {
+    for (int turn = 0; CLUSTER > 1; ++turn) {
       orders.wait(turn);
       Order given = order;
       if (given.dismisses()) return;

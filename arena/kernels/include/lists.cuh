@@ -15,6 +15,22 @@ __device__ inline int reserve_for_warp(int* counter, int items) {
 // Where this lane's items start.
 __device__ inline int reserve(int* counter, int items) { return reserve_for_warp(counter, items) + inclusive_sum(items) - items; }
 
+__device__ inline int lanes_before(unsigned lanes) { return __popc(lanes & ~(FULL_WARP << threadIdx.x % 32)); }
+
+// Calls put(i, slot) for each of this lane's N items that is wanted.
+template <int N, class Put>
+__device__ inline void append(int* counter, const bool (&wanted)[N], Put put) {
+  int items = 0;
+  for (bool its : wanted) items += its;
+  int next = reserve_for_warp(counter, items);
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    unsigned lanes = __ballot_sync(FULL_WARP, wanted[i]);
+    if (wanted[i]) put(i, next + lanes_before(lanes));
+    next += __popc(lanes);
+  }
+}
+
 // Clears the highest bit that is set, and returns its number.
 __device__ inline int take_highest(unsigned& bits) {
   int highest = 31 - __clz(bits);

@@ -79,6 +79,8 @@ __device__ Token draw_by_races(Finisher& f) {
     Token winner = race(f, cut);
     if (!(p < 1.f)) return winner;
     cut = {winner.logit, winner.id - 1};
-    if (double before = f.mass_reaching(cut); before == 0. || before < p * total) return winner;
+    double before = f.mass_reaching(cut);
+    if (before == 0. || before < p * total) return winner;
+    if (f.cached < 0 && before < CACHED * f.weight(cut.logit)) f.fill_cache(cut);  // none weighs less, so they fit
   }
 }

@@ -27,7 +27,7 @@ struct __align__(16) Weighing {
 
 struct Shared {
   Summary summaries[GROUPS];
-  Token listed[GROUPS];  // a group, in place of an id, and the least logit that is wanted of it
+  Token listed[GROUPS];  // a group's first id, and the least logit that is wanted of it
   Entry sorted[MOST_SHORT_K];
   union {
     Entry shortlist[THREADS];
@@ -102,10 +102,14 @@ struct Finisher {
   // own bound, or on this block's share of those. A barrier must follow.
   template <class Bound, class Visit>
   __device__ void for_lines(Token cut, Bound bound_of, Visit visit, bool shared = false) {
+    Token groups[OWNED];
+    bool wanted[OWNED];
 #pragma unroll
-    for (int i = 0, group = threadIdx.x; i < OWNED; ++i, group += THREADS)
-      if (float bound = fmaxf(bound_of(own(i)), cut.bound_from(group * GROUP_SIZE)); own(i).top >= bound && (!shared || is_own(group)))
-        s.listed[fetch_add(&s.num_listed, 1) - listed_before] = {bound, group * GROUP_SIZE};
+    for (int i = 0, group = threadIdx.x; i < OWNED; ++i, group += THREADS) {
+      groups[i] = {fmaxf(bound_of(own(i)), cut.bound_from(group * GROUP_SIZE)), group * GROUP_SIZE};
+      wanted[i] = own(i).top >= groups[i].logit && (!shared || is_own(group));
+    }
+    append(&s.num_listed, wanted, [&](int i, int slot) { s.listed[slot - listed_before] = groups[i]; });
     __syncthreads();
     unsigned lines = (s.num_listed - listed_before) * LINES, team = threadIdx.x % 32 / 8 * WARPS;  // a few lines go to as many warps
     listed_before = s.num_listed;
@@ -202,7 +206,7 @@ struct Finisher {
 
   // The crew helps if many groups reach the cut.
   __device__ double mass_reaching(Token cut) {
-    bool shared = CREW > 1 && cached < 0 && __syncthreads_count(own(0).top >= cut.logit) > TEAMS / 2;
+    bool shared = CLUSTER > 1 && cached < 0 && __syncthreads_count(own(0).top >= cut.logit) > TEAMS / 2;
     if (shared) s.crew.give({cut, top, true});
     double mass = weigh(cut, shared);
     if (!shared) return warp_sum<WARPS>(exchanged(mass));

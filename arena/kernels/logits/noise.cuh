@@ -1,5 +1,6 @@
 // The specified Gumbel noise: MurmurHash3 of a row's seed and position, and of the token's id.
 
+#include "numeric.cuh"
 #include "philox.cuh"
 
 struct Noise {
@@ -27,11 +28,17 @@ struct Noise {
     return -logf(exponential(hash ^ hash >> 16));
   }
 
-  // No token with this rough hash, or a larger one, has more noise. The margin covers rounding.
-  __device__ static float most_gumbel(unsigned rough_hash) { return 1e-3f - __logf(uniform(rough_hash & 0xffff0000u)); }
+  // The noise lies within 3 u below -ln(u). A rough hash gives u to 16 bits, and the margin covers rounding.
+  __device__ static float most_gumbel(unsigned rough_hash) { return minus_log((rough_hash & 0xffff0000u) + 0.5f) + 1e-3f; }
 
   __device__ static float least_gumbel(unsigned rough_hash) {
-    float u = uniform(rough_hash | 0xffffu);
-    return __logf(1.f - u) - __logf(u) - 1e-3f;
+    float words = rough_hash | 0xffffu;
+    return minus_log(words) - words * 0x3p-32f - 1e-3f;
+  }
+
+  // Of a number of 2^-32.
+  __device__ static float minus_log(float words) {
+    asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(words));
+    return (32.f - words) * (1.f / LOG2_E);
   }
 };

@@ -4,7 +4,6 @@
 #include "reduce.cuh"
 
 constexpr int TEAMS = THREADS / 8;  // eight lanes read a group, one line at a time
-constexpr int CREW = CLUSTER;
 constexpr int MOST_SHORT_K = 128;   // up to this, top-k's survivors are listed and sorted
 
 // One row's settings.

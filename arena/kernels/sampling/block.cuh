@@ -10,7 +10,6 @@ constexpr int GROUP_SIZE = 32 * LINES;
 constexpr int OWNED = GROUPS / THREADS;  // groups that each thread of the finishing block looks after
 constexpr int TEAMS = THREADS / 8;       // eight lanes read a group, one line at a time
 constexpr int WARPS = THREADS / 32;
-constexpr int LEVELS = 4;                // that one reading of the row weighs
 
 struct Row {
   const float* probs;
@@ -34,12 +33,24 @@ struct Row {
   }
 };
 
-__device__ float just_above(float prob) { return __int_as_float(__float_as_int(prob) + 1); }
-
-// Predicated, where the compiler would select. Top-k needs the count, and top-p the mass.
+// Predicated, where the compiler would select.
 __device__ void add_if_above(float prob, float level, float& mass, int& count) {
   asm("{.reg .pred p; setp.gt.f32 p, %2, %3; @p add.f32 %0, %0, %2; @p add.s32 %1, %1, 1;}" : "+f"(mass), "+r"(count) : "f"(prob), "f"(level));
 }
+
+// The inverse of an exponential time. The fast logarithm alone would lose the smallest times, which win races.
+__device__ float speed_of(unsigned word) {
+  float u = uniform(word);
+  return __fdividef(1.f, u < 0x1p-5f ? u * (1.f + u * (0.5f + u * (1.f / 3 + u / 4))) : -__logf(1.f - u));
+}
+
+// What one thread needs for one draw: a uniform to choose among its own items, and its speed in an
+// exponential race against the other threads.
+struct DrawNoise {
+  float uniform, speed;
+
+  __device__ DrawNoise(unsigned a, unsigned b) : uniform((a >> 8) * 0x1p-24f), speed(speed_of(b)) {}
+};
 
 // The random words of one row in one call.
 struct RandomStream {
@@ -50,52 +61,65 @@ struct RandomStream {
   }
 };
 
+// ---- Each of these has one barrier, so neighbouring calls take different buffers.
+
 struct __align__(8) Choice {
   float weight;
   int index;
-
-  __device__ Choice of_lane(int lane) const { return {__shfl_sync(FULL_WARP, weight, lane), __shfl_sync(FULL_WARP, index, lane)}; }
 };
 
-// In an exponential race, the largest product of weight and speed wins, in proportion to its weight.
-__device__ float speed_of(unsigned word) {
-  float u = uniform(word);  // the fast logarithm would lose the smallest times, which win
-  return __fdividef(1.f, u < 0x1p-5f ? u * (1.f + u * (0.5f + u * (1.f / 3 + u / 4))) : -__logf(1.f - u));
+// The choice of one thread, picked in proportion to `total`. A race, unlike a running sum,
+// cannot round its way to an item of weight zero.
+__device__ Choice race(Choice mine, float total, float speed, uint4* finalists) {
+  auto fastest = [](unsigned key) { return last_lane(key == __reduce_max_sync(FULL_WARP, key)); };
+  unsigned key = total > 0.f ? __float_as_uint(total * speed) : 0u;
+  if (threadIdx.x % 32 == fastest(key))
+    finalists[threadIdx.x / 32] = {key, __float_as_uint(mine.weight), unsigned(mine.index), 0u};
+  __syncthreads();
+  uint4 winner = finalists[fastest(finalists[threadIdx.x % WARPS].x) % WARPS];
+  return {__uint_as_float(winner.y), int(winner.z)};
 }
 
-__device__ unsigned race_key(float weight, float speed) { return weight > 0.f ? __float_as_uint(weight * speed) + 1 : 0u; }
-__device__ int fastest(unsigned key) { return last_lane(key == __reduce_max_sync(FULL_WARP, key)); }
+// Draws one of N * THREADS items in proportion to its weight.
+template <int N, class Weight>
+__device__ Choice draw(Weight weight_of, DrawNoise noise, uint4* finalists) {
+  float total = 0.f;
+  for (int i = 0; i < N; ++i) total += weight_of(i * THREADS + threadIdx.x);
+  float left = noise.uniform * total;
+  Choice mine = {0.f, 0};
+  for (int i = 0; i < N; ++i) {
+    int index = i * THREADS + threadIdx.x;
+    float weight = weight_of(index);
+    if (weight > 0.f && left >= 0.f) mine = {weight, index};
+    left -= weight;
+  }
+  return race(mine, total, noise.speed, finalists);
+}
 
 // Bounds on a number of tokens, which top-k needs, and on their mass, which top-p needs.
 struct __align__(16) Tally {
   int fewest, most;
   float lightest, heaviest;
-
-  __device__ Tally operator+(Tally other) const {
-    return {fewest + other.fewest, most + other.most, lightest + other.lightest, heaviest + other.heaviest};
-  }
 };
 
-// Sums over the block. Two buffers alternate, so one barrier is enough.
-struct Totals {
-  Tally (&partial)[2][WARPS];
-  int turn = 0;
+template <int LANES>
+__device__ Tally warp_total(Tally mine) {
+  bool counted = threadIdx.x % 32 < LANES;
+  return {TOP_K ? __reduce_add_sync(FULL_WARP, counted ? mine.fewest : 0) : 0,
+          TOP_K ? __reduce_add_sync(FULL_WARP, counted ? mine.most : 0) : 0,
+          TOP_P ? warp_sum<LANES>(mine.lightest) : 0.f, TOP_P ? warp_sum<LANES>(mine.heaviest) : 0.f};
+}
 
-  template <int LANES>
-  __device__ static Tally of_lanes(Tally mine) {
-    bool counted = threadIdx.x % 32 < LANES;
-    return {TOP_K ? __reduce_add_sync(FULL_WARP, counted ? mine.fewest : 0) : 0,
-            TOP_K ? __reduce_add_sync(FULL_WARP, counted ? mine.most : 0) : 0,
-            TOP_P ? warp_sum<LANES>(mine.lightest) : 0.f, TOP_P ? warp_sum<LANES>(mine.heaviest) : 0.f};
-  }
+__device__ Tally block_total(Tally mine, Tally* partial) {
+  mine = warp_total<32>(mine);
+  if (threadIdx.x % 32 == 0) partial[threadIdx.x / 32] = mine;
+  __syncthreads();
+  return warp_total<WARPS>(partial[threadIdx.x % WARPS]);
+}
 
-  __device__ Tally exchanged(Tally of_warp) {
-    turn ^= 1;
-    if (threadIdx.x % 32 == 0) partial[turn][threadIdx.x / 32] = of_warp;
-    __syncthreads();
-    return partial[turn][threadIdx.x % WARPS];
-  }
-
-  __device__ Tally of(Tally mine) { return of_lanes<WARPS>(exchanged(of_lanes<32>(mine))); }
-  __device__ float of_mass(float mine) { return warp_sum<WARPS>(exchanged({0, 0, warp_sum(mine), 0.f}).lightest); }
-};
+__device__ float block_sum(float mine, float* partial) {
+  mine = warp_sum(mine);
+  if (threadIdx.x % 32 == 0) partial[threadIdx.x / 32] = mine;
+  __syncthreads();
+  return warp_sum<WARPS>(partial[threadIdx.x % WARPS]);
+}

@@ -48,7 +48,7 @@ def sample(probs: Tensor, top_k: Tensor | None, top_p: Tensor | None) -> Tensor:
 def _plan(device: torch.device, batch_size: int, vocab_size: int, top_k: bool, top_p: bool, aligned: bool) -> Launch:
     card = card_of("probs", device)
     cluster, lines = _cluster_size(card, batch_size, vocab_size, by_mass=top_p), -(-vocab_size // (32 * GROUPS))
-    shape = {"THREADS": THREADS, "CLUSTER": cluster, "CREW": cluster, "LINES": lines, "ALIGNED": aligned}
+    shape = {"THREADS": THREADS, "CLUSTER": cluster, "LINES": lines, "ALIGNED": aligned}
     defines = {"TOP_K": top_k, "TOP_P": top_p, "LISTED_TOKENS": LISTED_TOKENS, **shape}
     return KERNEL.bind(batch_size * cluster, THREADS, shared_bytes=4 * LISTED_TOKENS * top_k, defines=defines)
 

@@ -12,9 +12,10 @@ from .arguments import check
 
 THREADS = 512
 LOADS = 4  # of 16 bytes, for a thread in one round
-ALONE_LOADS = 4  # up to so many, one block is done before a cluster would have exchanged its counts
-CAPACITIES, CANDIDATE_BYTES = (4096, 8192, 18432), 8
-STASH_BYTES, STATIC_BYTES = 16 * LOADS * THREADS + 16, 32 << 10
+ALONE_LOADS = 2  # up to so many, one block is done before a cluster would have exchanged its counts
+CAPACITIES, CANDIDATE_BYTES = (2048, 6144, 8192, 16384), 8
+STASH_BYTES = 16 * LOADS * THREADS + 16
+STATIC_BYTES, STATIC_BYTES_IN_A_CLUSTER = 14 << 10, 48 << 10
 KERNEL = Kernel(
     Path(__file__).with_name("kernel.cu"),
     "select_top_k",
@@ -40,23 +41,26 @@ def top_k_per_row_decode(logits: Tensor, seq_lens: Tensor, next_n: int, top_k: i
 def _plan(device: torch.device, rows: int, loads: int, many_candidates: bool, aligned: bool) -> Launch:
     """`loads` is how many each thread of one block would need for a row."""
     card = card_of("logits", device)
-    cluster = _cluster_size(card, rows, loads if loads > ALONE_LOADS else 1)
+    cluster = _cluster_size(card, rows, loads)
     threads, short = THREADS, loads <= LOADS * cluster
     if 2 * loads <= LOADS and rows > card.multiprocessors:  # smaller blocks spend less on their barriers
         threads, loads = THREADS // 2, 2 * loads
-    fitting = [size for size in CAPACITIES if CANDIDATE_BYTES * size + STASH_BYTES + STATIC_BYTES <= card.shared_bytes]
-    capacity = fitting[-1] if many_candidates else fitting[:2][-1]
+    room = card.shared_bytes - STASH_BYTES - (STATIC_BYTES if cluster == 1 else STATIC_BYTES_IN_A_CLUSTER)
+    fitting = [size for size in CAPACITIES if CANDIDATE_BYTES * size <= room]
+    capacity = fitting[-1] if many_candidates else fitting[:3][-1]
     defines = {"THREADS": threads, "CLUSTER": cluster, "CAPACITY": capacity, "ALIGNED": aligned, "SHORT": short}
     defines["LOADS"] = min(max(-(-loads // cluster), 1), LOADS)
     shared_bytes = 0 if short else CANDIDATE_BYTES * capacity + STASH_BYTES
     return KERNEL.bind(rows * cluster, threads, shared_bytes=shared_bytes, defines=defines)
 
 
-def _cluster_size(card: Card, rows: int, useful: int) -> int:
-    """As many blocks for a row as leaves each a multiprocessor of its own."""
-    if card.capability < (9, 0):
+def _cluster_size(card: Card, rows: int, loads: int) -> int:
+    """As many blocks for a row as leaves each a multiprocessor of its own, and some work."""
+    if card.capability < (9, 0) or loads <= ALONE_LOADS:
         return 1
-    # A cluster must lie within one GPC, so large ones leave some multiprocessors over.
-    usable = {16: 0.5 if card.capability == (9, 0) else 0, 8: 0.85, 4: 0.9, 2: 1}
+    # A cluster must lie within one GPC, so large ones leave some multiprocessors over. Short rows can double up.
+    usable = {8: 1 if loads <= 8 * LOADS else 0.85, 4: 0.9, 2: 1}
+    if card.capability == (9, 0) and loads > 8 * LOADS:
+        usable = {16: 0.5} | usable
     fitting = (size for size, share in usable.items() if size * rows <= share * card.multiprocessors)
-    return next((size for size in fitting if size < 2 * useful), 1)
+    return next((size for size in fitting if size <= loads), 1)

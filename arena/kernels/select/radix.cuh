@@ -16,21 +16,22 @@ struct __align__(8) Range {
 
 struct Exchange {
   __align__(16) int counts[BINS + 4];  // the spare one takes keys below the range, which is faster than a branch
-  __align__(16) int received[CLUSTER][CLUSTER > 1 ? BINS : 1];
+  __align__(16) int received[2][CLUSTER][CLUSTER > 1 ? BINS : 1];  // another block may be one pass ahead
   Histogram of_all;
 #if CLUSTER > 1
   Histogram of_earlier_blocks;
 #endif
   uint2 finalists[FINALISTS];  // each has an order that no other shares, and a column
   int num_taken, num_inside;
-  Inbox counts_inbox, finalists_inbox;
+  Inbox counts_inboxes[2], finalists_inbox;
 
   __device__ void clear_counts() {
     if (threadIdx.x < BINS / 4) reinterpret_cast<int4*>(counts)[threadIdx.x] = {};
   }
 
   __device__ void open() {
-    if (threadIdx.x == 64) counts_inbox.open_for_bytes(sizeof(received));
+    if (threadIdx.x == 32) counts_inboxes[0].open_for_bytes(sizeof(received[0]));
+    if (threadIdx.x == 64) counts_inboxes[1].open_for_bytes(sizeof(received[1]));
     if (threadIdx.x == 96) finalists_inbox.open_for_senders(1), num_taken = num_inside = 0;
     if (threadIdx.x < 32) of_all.coarse[threadIdx.x] = 0;
 #if CLUSTER > 1
@@ -43,32 +44,34 @@ struct Exchange {
 struct Selector {
   Exchange& x;
   int k, *indices;
-  int passes = 0;
+  unsigned passes = 0;
 
   // Counts the keys from `low` up. The last bin takes all that lie beyond the others.
   template <class ForEach>
   __device__ void count(unsigned low, int shift, ForEach for_each) {
-    if (passes && threadIdx.x == 0) x.counts_inbox.reopen_for_bytes(sizeof(x.received));
-    if (passes) x.clear_counts(), sync_cluster();
+    if (passes) x.clear_counts(), __syncthreads();
     for_each([&](const auto& keys, auto) {
 #pragma unroll
       for (unsigned key : keys) atomicAdd(x.counts + (key >= low ? min((key - low) >> shift, BINS - 1) : BINS), 1);
     });
     __syncthreads();
 #if CLUSTER > 1
+    Inbox& inbox = x.counts_inboxes[passes % 2];
+    auto& received = x.received[passes % 2];
+    if (passes >= 2 && threadIdx.x == 0) inbox.reopen_for_bytes(sizeof(received));
     unsigned rank = blockIdx.x % CLUSTER, first = 4 * threadIdx.x % BINS;
     int4 four = *reinterpret_cast<int4*>(x.counts + first);
 #pragma unroll
     for (unsigned i = 0; i < CLUSTER * BINS; i += 4 * THREADS)
-      x.counts_inbox.send((rank + (i + 4 * threadIdx.x) / BINS) % CLUSTER, reinterpret_cast<int4*>(x.received[rank] + first), four);
-    x.counts_inbox.wait(passes);
+      inbox.send((rank + (i + 4 * threadIdx.x) / BINS) % CLUSTER, reinterpret_cast<int4*>(received[rank] + first), four);
+    inbox.wait(passes / 2);
 #pragma unroll
     for (unsigned i = 0, bin = threadIdx.x; i < BINS && bin < BINS; i += THREADS, bin += THREADS) {
       int all = 0, earlier = 0;
 #pragma unroll
       for (int block = 0; block < CLUSTER; ++block) {
         if (block == rank) earlier = all;
-        all += x.received[block][bin];
+        all += received[block][bin];
       }
       x.of_all.set(bin, all), x.of_earlier_blocks.set(bin, earlier);
     }
@@ -106,7 +109,7 @@ struct Selector {
       // Lanes write side by side, one column each at a time.
 #pragma unroll 1
       for (unsigned lanes; (lanes = __ballot_sync(FULL_WARP, above)); next += __popc(lanes))
-        if (above) indices[next + __popc(lanes & ~(FULL_WARP << threadIdx.x % 32))] = column(take_highest(above));
+        if (above) indices[next + lanes_before(lanes)] = column(take_highest(above));
     });
   }
 
