@@ -25,7 +25,8 @@ def check(logits: Tensor, settings: tuple[Tensor, ...], allowed: Tensor | None, 
     if not 0 < vocab_size <= 1 << 30:
         raise ValueError(f"logits must have 1 to 2^30 columns, not {vocab_size}")
     for (name, dtype), value in zip(_SETTINGS.items(), settings, strict=True):
-        require_tensor(name, value, (dtype,), shape, device)
+        if not (type(value) is Tensor and value.dtype is dtype and value.shape == shape and value.device == device):
+            require_tensor(name, value, (dtype,), shape, device)
     if allowed is not None:
         require_tensor("allowed", allowed, (torch.int32,), (batch_size, -(-vocab_size // 32)), device)
     most = min(MOST_LOGPROBS, vocab_size)

@@ -44,7 +44,7 @@ __device__ float opening_score(Finisher& f, Token cut) {
     if (Token{summary.top, int(group * GROUP_SIZE)}.reaches(cut)) promise = max(promise, (key_of(bound) & -GROUPS) | group);
   }
   int first = __reduce_max_sync(FULL_WARP, promise) % GROUPS * GROUP_SIZE + threadIdx.x % 32;
-  float best = minus_infinity();
+  float best = LEAST_WINNING_SCORE;
 #pragma unroll 4
   for (int id = first; id < first + GROUP_SIZE; id += 32) {
     Token token = {f.row.at(id), id};
@@ -54,9 +54,8 @@ __device__ float opening_score(Finisher& f, Token cut) {
   return value_of(__reduce_max_sync(FULL_WARP, f.exchanged(__reduce_max_sync(FULL_WARP, key_of(best)))));
 }
 
-// Among the tokens that reach a cut, by branch and bound: a group's summary bounds its scores.
-__device__ Token race(Finisher& f, Token cut) {
-  float to_beat = f.cached >= 0 ? LEAST_WINNING_SCORE : fmaxf(opening_score(f, cut), LEAST_WINNING_SCORE);
+// The best bid within the cut, if any reaches the score. By branch and bound: a group's summary bounds its scores.
+__device__ Bid best_bid(Finisher& f, Token cut, float to_beat) {
   float temperature = __fdividef(1.f, f.inverse_temperature);
   auto least_logit = [&](Summary summary) { return f.top + (to_beat - Noise::most_gumbel(summary.least_hash)) * temperature; };
   Bid mine = no_bid();
@@ -64,7 +63,17 @@ __device__ Token race(Finisher& f, Token cut) {
     float most = f.scaled(token.logit) + Noise::most_gumbel(f.request.noise.rough_hash(token.id));
     if (most >= fmaxf(to_beat, mine.score)) mine.absorb({f.score(token), token});
   });
-  return f.best(mine).token;
+  return f.best(mine);
+}
+
+// Among the tokens that reach a cut. Their mass is 0 if unknown. Only 1 winner in 1,600 falls 2 short of its logarithm.
+__device__ Token race(Finisher& f, Token cut, float mass) {
+#pragma unroll 1
+  for (bool guessing = mass > 0.f;; guessing = false) {
+    float to_beat = guessing ? __logf(mass) - 2.f : f.cached >= 0 ? LEAST_WINNING_SCORE : opening_score(f, cut);
+    Bid best = best_bid(f, cut, to_beat);
+    if (!guessing || best.score >= to_beat) return best.token;
+  }
 }
 
 // Top-p needs no cut of its own. If the winner lies outside the nucleus, so does all that ranks after it: race again.
@@ -75,12 +84,11 @@ __device__ Token draw_by_races(Finisher& f) {
   float p = f.request.top_p;
   double total = !(p < 1.f) ? 0. : f.request.needs_whole_mass() ? f.whole_mass(&Summary::mass, LOG2_E * f.inverse_temperature) : f.mass_reaching(cut);
 #pragma unroll 1
-  for (;;) {
-    Token winner = race(f, cut);
+  for (double mass = total;;) {
+    Token winner = race(f, cut, mass);
     if (!(p < 1.f)) return winner;
-    cut = {winner.logit, winner.id - 1};
-    double before = f.mass_reaching(cut);
-    if (before == 0. || before < p * total) return winner;
-    if (f.cached < 0 && before < CACHED * f.weight(cut.logit)) f.fill_cache(cut);  // none weighs less, so they fit
+    cut = {winner.logit, winner.id - 1}, mass = f.mass_reaching(cut);
+    if (mass == 0. || mass < p * total) return winner;
+    if (f.cached < 0 && mass < CACHED * f.weight(cut.logit)) f.fill_cache(cut);  // none weighs less, so they fit
   }
 }
