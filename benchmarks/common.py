@@ -21,6 +21,10 @@ SPACE, HOUSE = Workspace(Path(__file__).parent.parent), "Kernel arena"
 problem_of, _imported = cache(SPACE.problem), cache(import_file)
 
 
+def reference_of(name: str) -> Any:
+    return _imported(problem_of(name).reference)
+
+
 def inputs_of(name: str, workload: str | dict[str, Any], seed: int = 1) -> Inputs:
     """Of a listed workload, or of one with these values."""
     problem = problem_of(name)
@@ -29,7 +33,7 @@ def inputs_of(name: str, workload: str | dict[str, Any], seed: int = 1) -> Input
     else:
         defaults = {axis: size for axis, size in problem.axes.items() if size is not None}
         chosen = Workload("survey", "timed", defaults | workload)
-    return InputSets(problem, _imported(problem.reference), chosen, seed, "cuda").first
+    return InputSets(problem, reference_of(name), chosen, seed, "cuda").first
 
 
 def module_of(solution: str) -> Any:

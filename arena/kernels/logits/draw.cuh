@@ -15,6 +15,23 @@ __device__ Token first_of_group(Finisher& f, int group) {
   return {f.top, __reduce_min_sync(FULL_WARP, f.exchanged(__reduce_min_sync(FULL_WARP, first)))};
 }
 
+// Takes the best of the groups' rough scores. False if another comes so close that the exact ones might differ.
+__device__ bool take_clear_winner(Finisher& f, Token& token) {
+  float scores[OWNED];
+  Bid best = no_bid();
+  for (int i = 0; i < OWNED; ++i) {
+    scores[i] = f.scaled(f.own(i).top) + f.own(i).best_score();
+    best.absorb({scores[i], {0.f, int(i * THREADS + threadIdx.x)}});
+  }
+  best = f.best(best);
+  unsigned group = best.token.id, place = f.s.summaries[group].best_place();
+  bool close = place == Summary::CLOSE_CALL;
+  for (int i = 0; i < OWNED; ++i) close |= scores[i] >= best.score - 2 * ROUGHNESS && i * THREADS + threadIdx.x != group;
+  if (__syncthreads_or(close)) return false;
+  token.id = group * GROUP_SIZE + place;
+  return true;
+}
+
 // Among the first `count` of `sorted`. Each warp that calls it works alone.
 __device__ Token draw_from_sorted(const Finisher& f, int count) {
   float bound = min_p_bound(f), total = 0.f, earlier = 0.f;

@@ -4,7 +4,7 @@
 // finishes alone, and rereads only the groups that can matter. With a small k it sorts the few best tokens, and only
 // those get noise. With a larger k it keeps the survivors in shared memory.
 // With none the summaries also hold each group's least hash, which bounds its scores, and the other blocks help to weigh
-// a flat row for top-p.
+// a flat row for top-p. In a small batch without any filter, the one pass already scores every token.
 // The groups are the same for every size of cluster, so no token depends on its batch.
 //
 // The launcher defines THREADS, CLUSTER, TYPE, LINES (128-byte lines a group), ALIGNED, MASKED, LOGPROBS and CACHED.
@@ -64,7 +64,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) CLUSTER_DI
   int wanted = max(short_k ? request.top_k : 0, LOGPROBS && f.top >= LOWEST ? num_logprobs : 0);
   int found = wanted ? sort_best(f, wanted) : 0;
   if (short_k && !LOGPROBS && threadIdx.x >= 32) return;
-  Token token = short_k ? draw_from_sorted(f, min(found, request.top_k)) : greedy ? first_of_group(f, highest.token.id) : draw_by_races(f);
+  Token token;
+  if (short_k) token = draw_from_sorted(f, min(found, request.top_k));
+  else if (greedy) token = first_of_group(f, highest.token.id);
+  else if (!(request.scores_all() && take_clear_winner(f, token))) token = draw_by_races(f);
   if (request.weighs()) s.crew.dismiss();
   if (threadIdx.x == 0) tokens[index] = token.id;
   long long start = index * (1 + num_logprobs);

@@ -3,6 +3,13 @@
 #include "numeric.cuh"
 #include "philox.cuh"
 
+constexpr float ROUGHNESS = 5e-5f;
+
+__device__ float fast_log2(float x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 struct Noise {
   unsigned state = 0;
 
@@ -28,6 +35,14 @@ struct Noise {
     return -logf(exponential(hash ^ hash >> 16));
   }
 
+  // Within ROUGHNESS of that, in a third of the time. The series keeps the smallest times, which win.
+  __device__ float rough_gumbel(int token) const {
+    unsigned hash = rough_hash(token);
+    float u = uniform(hash ^ hash >> 16);
+    float time = u < 0x1p-5f ? u * (1.f + u * (0.5f + u * (1.f / 3))) : fast_log2(1.f - u) * (-1.f / LOG2_E);
+    return fast_log2(time) * (-1.f / LOG2_E);
+  }
+
   // The noise lies within 3 u below -ln(u). A rough hash gives u to 16 bits, and the margin covers rounding.
   __device__ static float most_gumbel(unsigned rough_hash) { return minus_log((rough_hash & 0xffff0000u) + 0.5f) + 1e-3f; }
 
@@ -37,8 +52,5 @@ struct Noise {
   }
 
   // Of a number of 2^-32.
-  __device__ static float minus_log(float words) {
-    asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(words));
-    return (32.f - words) * (1.f / LOG2_E);
-  }
+  __device__ static float minus_log(float words) { return (32.f - fast_log2(words)) * (1.f / LOG2_E); }
 };

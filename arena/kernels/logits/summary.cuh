@@ -1,10 +1,13 @@
 // The one pass over a row, which leaves a summary of each group of tokens with the cluster's first block.
 
 #include "cluster.cuh"
-#include "reduce.cuh"
+#include "lists.cuh"
 
 constexpr int TEAMS = THREADS / 8;  // eight lanes read a group, one line at a time
 constexpr int MOST_SHORT_K = 128;   // up to this, top-k's survivors are listed and sorted
+
+// With no filter and few tokens for a thread, scoring them all is faster than a second look.
+constexpr bool MAY_SCORE_ALL = CLUSTER >= 8 && LINES * CHUNK <= 32 && !LOGPROBS;
 
 // One row's settings.
 struct Request {
@@ -15,7 +18,8 @@ struct Request {
   __device__ bool greedy() const { return !(temperature > 0.f); }
   __device__ bool short_k() const { return !greedy() && 0 < top_k && top_k <= MOST_SHORT_K; }
   __device__ bool races() const { return !greedy() && !short_k(); }
-  __device__ bool needs_hashes() const { return races() && (!top_k || top_k > CACHED * 2 / 3); }
+  __device__ bool scores_all() const { return MAY_SCORE_ALL && races() && !top_k && !(top_p < 1.f || min_p > 0.f); }
+  __device__ bool needs_hashes() const { return races() && !scores_all() && (!top_k || top_k > CACHED * 2 / 3); }
   __device__ bool weighs() const { return races() && top_p < 1.f; }
   __device__ bool needs_whole_mass() const { return weighs() && !top_k && !(min_p > 0.f); }
   // Neither 0 nor infinite, so that its product with a difference of logits is never NaN.
@@ -26,6 +30,11 @@ struct Request {
 struct __align__(16) Summary {
   float top, mass, raw_mass;
   unsigned least_hash;
+
+  // With `scores_all`, the best rough score takes the place of the mass, and its token that of the hash's lower half.
+  static constexpr unsigned CLOSE_CALL = 0xffff;
+  __device__ float best_score() const { return mass; }
+  __device__ unsigned best_place() const { return least_hash; }
 };
 
 __device__ float mass_of(const Chunk (&chunks)[LINES], float top, float scale) {
@@ -33,6 +42,23 @@ __device__ float mass_of(const Chunk (&chunks)[LINES], float top, float scale) {
 #pragma unroll
   for (int n = 0; n < LINES * CHUNK; ++n) mass += fast_exp2((chunks[n / CHUNK][n % CHUNK] - fmaxf(top, LOWEST)) * scale);
   return warp_sum<8>(mass);
+}
+
+__device__ void score_all(Summary& summary, const Chunk (&chunks)[LINES], int first, const Request& request) {
+  constexpr int COUNT = MAY_SCORE_ALL ? LINES * CHUNK : 1;
+  float scores[COUNT], best = minus_infinity(), top = fmaxf(summary.top, LOWEST), scale = request.inverse_temperature();
+#pragma unroll
+  for (int n = 0; n < COUNT; ++n) {
+    scores[n] = (chunks[n / CHUNK][n % CHUNK] - top) * scale + request.noise.rough_gumbel(first + n / CHUNK * LINE + n % CHUNK);
+    best = fmaxf(best, scores[n]);
+  }
+  summary.mass = best = warp_max<8>(best);
+  unsigned close = 0;
+#pragma unroll
+  for (int n = 0; n < COUNT; ++n) mark(close, n, scores[n] >= best - 2 * ROUGHNESS);
+  unsigned n = __ffs(close) - 1, place = close ? threadIdx.x % 8 * CHUNK + n / CHUNK * LINE + n % CHUNK : 0;
+  unsigned count_and_place = warp_sum<8>(__popc(close) << 16 | place);
+  summary.least_hash = count_and_place >> 16 == 1 ? count_and_place & 0xffff : Summary::CLOSE_CALL;
 }
 
 // `first` is the id of this lane's first token.
@@ -43,6 +69,7 @@ __device__ Summary summary_of(Chunk (&chunks)[LINES], int first, const Request& 
   Summary summary = {warp_max<8>(largest_in(maxima)), 0.f, 0.f, 0};
   if (LOGPROBS) summary.raw_mass = mass_of(chunks, summary.top, LOG2_E);
   if (request.needs_whole_mass()) summary.mass = mass_of(chunks, summary.top, LOG2_E * request.inverse_temperature());
+  if (request.scores_all()) score_all(summary, chunks, first, request);
   if (request.needs_hashes() && __any_sync(FULL_WARP, summary.top >= LOWEST)) {
     unsigned least = ~0u;
 #pragma unroll
