@@ -1,5 +1,5 @@
-// The first block of a cluster finishes a row, and the others can stand by: one multiprocessor takes 7 µs or more to reread
-// a flat row. The first gives an order, all carry it out, and each warp reports back.
+// The first block of a cluster finishes a row, and the others can stand by, since one multiprocessor takes 7 µs or more
+// to reread a flat row. The first gives an order, all carry it out, and each warp reports back.
 #pragma once
 
 #include "cluster.cuh"

@@ -1,4 +1,4 @@
-// Lists in shared memory, which the threads of a block fill together, and samples of a row.
+// Lists in shared memory, which the threads of a block fill together, and the steps that choose their items.
 #pragma once
 
 #include "reduce.cuh"

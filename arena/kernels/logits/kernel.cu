@@ -1,10 +1,10 @@
 // Mask, temperature, min-p, top-k, top-p, seeded Gumbel noise and log-probabilities, in one launch.
 //
 // A cluster of blocks streams a row, and leaves the first block a summary of each of 1,024 groups of tokens. That block
-// finishes alone, and rereads only the groups that can matter. With a small k it sorts the few best tokens, and only
-// those get noise. With a larger k it keeps the survivors in shared memory.
-// With none the summaries also hold each group's least hash, which bounds its scores, and the other blocks help to weigh
-// a flat row for top-p. In a small batch without any filter, the one pass already scores every token.
+// finishes, and rereads only the groups that can matter. With a small k it sorts the few best tokens, and only those get
+// noise. With a larger k it keeps the survivors in shared memory. With none the summaries also hold each group's least
+// hash, which bounds its scores, and the other blocks help to weigh a flat row for top-p. In a small batch without any
+// filter, the one pass already scores every token.
 // The groups are the same for every size of cluster, so no token depends on its batch.
 //
 // The launcher defines THREADS, CLUSTER, TYPE, LINES (128-byte lines a group), ALIGNED, MASKED, LOGPROBS and CACHED.
