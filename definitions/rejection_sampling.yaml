@@ -123,4 +123,9 @@ extra:
   k7-odd-vocab: {num_requests: 7, num_speculative_steps: 7, vocab_size: 50257, noise: 0.2, t: [1, 0], padding: 3, calls: 64}
   k1-wide-vocab: {num_requests: 2, num_speculative_steps: 1, vocab_size: 262208, calls: 64}
   many-requests: {<<: *ragged, num_requests: 400, num_slots: 400, vocab_size: 20000, num_rows: 1120, calls: 64}
+  # Enough requests that reading less may pay.
+  many-masked: &many {<<: *ragged, num_requests: 40, num_slots: 44, vocab_size: 9000, t: [1e-3, 1, 0, 3], top_k: 5,
+                      placeholders: [0, 2, 0, 1, 0], calls: 64}
+  many-marked-blocks: {<<: *many, top_k: 0, context_width: 4, watermark_key: 9, use_block_verification: true}
+  many-synthetic: {<<: *many, rates: [0.9, 0.6, 0.3], nan_requests: [3]}
   nan-request: {<<: *ragged, nan_requests: [0, 2]}

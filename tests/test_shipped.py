@@ -75,7 +75,7 @@ def test_a_request_gets_the_same_result_in_any_batch(kind, block):
         return [row[:count] for row, count in zip(sampled.tolist(), counts.tolist(), strict=True)]
 
     whole = emitted(0, len(inputs["idx_mapping"]))
-    for start, stop in (0, 1), (3, 5), (2, 15), (5, 69):
+    for start, stop in (0, 1), (3, 5), (6, 14), (2, 15), (7, 27), (5, 69):
         assert emitted(start, min(stop, len(whole))) == whole[start:stop]
 
 

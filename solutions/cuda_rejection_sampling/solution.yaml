@@ -1,5 +1,5 @@
 problem: rejection_sampling
 author: Kernel arena
-description: One launch. A cluster takes a request step by step, and stops reading at a rejection.
+description: One launch. It stops reading at a rejection, and accepts a draft from a small part of its row.
 devices: [cuda]
 requires: [cuda.bindings]

@@ -8,11 +8,13 @@ from torch import Tensor
 
 from ..driver import Card, card_of
 from ..launch import Kernel
+from ..scratch import Scratch
 from .arguments import checked_width
 
 GROUP = 512  # tokens that share a summary
-SUMMARY_BYTES = 16
+SUMMARY_BYTES = 16  # of both rows
 MOST_STEPS = 32  # a lane for each
+MOST_UNBOUNDED = 16  # requests, for which reading whole draft rows is faster
 TYPES = {torch.float32: 1, torch.bfloat16: 2, torch.float16: 3}
 KERNEL = Kernel(
     Path(__file__).with_name("kernel.cu"),
@@ -21,10 +23,11 @@ KERNEL = Kernel(
     "float32|bfloat16|float16*? draft, int64 slot_stride, int64 step_stride,"
     "int32|int64* tokens, int64 token_stride, int32|int64* positions, int64 position_stride,"
     "int32* bounds, int32* slots, float32* temperatures, int64* seeds, int64* sampled, int32* num_sampled,"
-    "float32*? rates, bool fp64, bool*? watermarking,"
+    "int64*? ballots, float32*? rates, bool fp64, bool*? watermarking,"
     "int32|int64*? contexts, int64 context_stride, int64 word_stride, int64 context_length,"
     "bool*? skips, int64 skip_stride, uint64 watermark_key",
 )
+_ballots = Scratch(torch.int64)
 
 
 def rejection_sampling(
@@ -58,6 +61,7 @@ def rejection_sampling(
         raise NotImplementedError(f"takes up to {MOST_STEPS - 1} drafts")
     logits = [x for x in (target_logits, draft_logits) if x is not None]
     offsets = [n for x in logits for n in (x.data_ptr() // x.element_size(), *x.stride()[:-1])]
+    independent = not use_block_verification and synthetic_conditional_rates is None
     defines = {
         "WIDTH": width,
         "STEPS": steps,
@@ -65,11 +69,12 @@ def rejection_sampling(
         "DRAFT": 0 if draft_logits is None else TYPES[draft_logits.dtype],
         "ALIGNED": all(n % 4 == 0 for n in (width, *offsets)),
         "BLOCK_RULE": bool(use_block_verification),
-        **_plan(card, requests, draft_logits is not None),
+        **_plan(card, requests, steps if independent else 1, draft_logits is not None),
     }
     skips = None if watermarking_skip_mask is None else watermarking_skip_mask.bool()
+    clusters, own_steps = (requests * steps, 1) if defines["SPREAD"] else (requests, steps)
     KERNEL.launch(
-        requests * defines["CLUSTER"],
+        clusters * defines["CLUSTER"],
         defines["THREADS"],
         target=target_logits,
         target_stride=_stride(target_logits, 0),
@@ -86,6 +91,7 @@ def rejection_sampling(
         seeds=_dense(seed, torch.int64),
         sampled=sampled,
         num_sampled=num_sampled,
+        ballots=_ballots.of_stream(sampled, requests) if defines["SPREAD"] else None,
         rates=_dense(synthetic_conditional_rates, torch.float32),
         fp64=bool(use_fp64),
         watermarking=_dense(watermarking, torch.bool),
@@ -96,7 +102,7 @@ def rejection_sampling(
         skips=skips,
         skip_stride=_stride(skips, 0),
         watermark_key=watermark_key or 0,
-        shared_bytes=SUMMARY_BYTES * steps * -(-width // GROUP),
+        shared_bytes=SUMMARY_BYTES * own_steps * -(-width // GROUP),
         defines=defines,
     )
     return sampled, num_sampled
@@ -112,12 +118,19 @@ def _dense(tensor: Tensor | None, dtype: torch.dtype) -> Tensor | None:
 
 
 @cache
-def _plan(card: Card, requests: int, with_draft: bool) -> dict[str, int]:
+def _plan(card: Card, requests: int, independent_steps: int, with_draft: bool) -> dict[str, int]:
     """The launch's shape. All clusters should run at once."""
     major = card.capability[0]
     sizes = (16, 8, 4, 2) if major == 9 else (8, 4, 2) if major > 9 else ()
-    # Without draft rows there is less to read, and the few requests that go on for longest set the time.
-    blocks = (2 if with_draft else 4) * card.multiprocessors
-    cluster = next((size for size in sizes if size * requests <= blocks), 1)
-    few = requests <= 4  # latency counts for more than traffic
-    return {"THREADS": 512 if few or cluster == 1 else 256, "CLUSTER": cluster, "AHEAD": few}
+    # Without draft rows there is less to read, rejections come sooner, and the few long requests set the time.
+    most_spread, blocks = (32, 2 * card.multiprocessors) if with_draft else (16, 4 * card.multiprocessors)
+    spread = independent_steps > 1 and requests * independent_steps <= most_spread
+    clusters = requests * independent_steps if spread else requests
+    cluster = next((size for size in sizes if size * clusters <= blocks), 1)
+    few = clusters <= 4  # latency counts for more than traffic
+    threads = 512 if few or cluster == 1 else 256
+    resident = 1024 // threads
+    if few or (with_draft and cluster > 1):  # fewer blocks are enough, and each gets more registers
+        resident -= 1
+    bounded = with_draft and requests > MOST_UNBOUNDED
+    return {"THREADS": threads, "RESIDENT": resident, "CLUSTER": cluster, "SPREAD": spread, "BOUNDED": bounded}

@@ -36,7 +36,7 @@ __device__ unsigned long long earliest_of_cluster(unsigned long long* earliest) 
 // The first few nearly always decide, so every block makes those. With `together`, the blocks divide the rest.
 __device__ int by_proposals(Step step, Noise noise, bool together, unsigned long long* earliest) {
   float tops[OWNED], groups[OWNED], tokens[HELD];
-  collect(step.index, OF_TARGET, tops, groups);
+  collect(summaries_of(step.index, TARGET_ROW), every_group, tops, groups);
 #pragma unroll
   for (int n = 0; n < OWNED; ++n) groups[n] *= step.target_softmax.weight(tops[n], LOG2_E);
   bool certain = step.drafted < 0;

@@ -1,94 +1,99 @@
-// Verification in one launch that reads only the rows it needs.
+// Verification in one launch that reads only what it needs.
 //
-// A cluster of blocks takes a request step by step. It streams a step's rows into a softmax of each
-// group of tokens, tests the draft, and stops at a rejection. It then draws the token,
-// rereading a few groups. No sum depends on the cluster's size, so no result depends on the batch.
+// A cluster of blocks takes a request step by step. It streams a step's target row into a softmax of each group of
+// tokens, tests the draft, and stops at a rejection. It then draws the token, rereading a few groups. A few requests
+// would leave the card idle, so there each step has a cluster of its own, which assumes that the earlier ones accept.
+// No sum depends on the clusters, so no result depends on the batch.
 //
-// The launcher defines THREADS, CLUSTER, WIDTH, STEPS (drafts + 1), the types TARGET and DRAFT, ALIGNED,
-// BLOCK_RULE, and AHEAD: the steps that are read before they are known to be needed.
+// The launcher defines THREADS, RESIDENT (blocks on a multiprocessor), CLUSTER, WIDTH, STEPS (drafts + 1), the types TARGET and
+// DRAFT, ALIGNED, BLOCK_RULE, SPREAD (a cluster for each step) and BOUNDED (see accept.cuh).
 
 #include "rows.cuh"
 #include "summary.cuh"
+#include "accept.cuh"
 #include "noise.cuh"
 #include "draw.cuh"
 
+// The last of a request's clusters to report finds the first that stopped, and leaves the ballot zero again.
+__device__ void report(unsigned long long* ballot, int step, bool stopped, int count, int* num_sampled) {
+  unsigned long long vote = (1ull << 32) + (unsigned(stopped) << step), votes = atomicAdd(ballot, vote) + vote;
+  if (votes >> 32 == count + 1) *ballot = 0, *num_sampled = __ffs(votes);
+}
+
 // Strides are in bytes.
-extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) CLUSTER_DIMS
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) CLUSTER_DIMS
     verify(const char* target, long long target_stride, const char* draft, long long slot_stride, long long step_stride,
            const char* tokens, long long token_stride, const char* positions, long long position_stride,
            const int* bounds, const int* slots, const float* temperatures, const unsigned long long* seeds,
-           long long* sampled, int* num_sampled, const float* rates, bool fp64, const bool* watermarking,
+           long long* sampled, int* num_sampled, unsigned long long* ballots, const float* rates, bool fp64, const bool* watermarking,
            const char* contexts, long long context_stride, long long word_stride, long long context_length,
            const bool* skips, long long skip_stride, unsigned long long watermark_key) {
   __shared__ unsigned long long earliest[STEPS];
-  int request = blockIdx.x / CLUSTER, lane = threadIdx.x % 32;
+  int cluster = blockIdx.x / CLUSTER, request = SPREAD ? cluster / STEPS : cluster, step = SPREAD ? cluster % STEPS : 0;
+  int lane = threadIdx.x % 32;
   int first = __ldg(bounds + request), last = min(__ldg(bounds + request + 1) - first, STEPS) - 1, slot = __ldg(slots + request);
-  if (threadIdx.x < STEPS) inboxes[threadIdx.x].open_for_bytes(GROUPS * sizeof(Summary));
+  // The first rows are on their way before the request's settings have arrived.
+  Request rows = {target + first * target_stride, draft + slot * slot_stride, target_stride, step_stride};
+  if (step <= last) rows.target(step).prefetch(first_group());
+  if (!BOUNDED && step < last) rows.draft(step).prefetch(first_group());
+  if (threadIdx.x < PASSES * OWN_STEPS) open_inbox(threadIdx.x);
   announce_inboxes();
-  if (threadIdx.x < STEPS) earliest[threadIdx.x] = ~0ull;
-  __syncthreads();
-  await_inboxes();
-  auto target_row = [&](int step) { return Row<TARGET>{target + (first + step) * target_stride}; };
-  auto draft_row = [&](int step) { return Row<DRAFT>{draft + slot * slot_stride + step * step_stride}; };
-
-  // Lane i looks after step i. The first rows are on their way before the temperature has arrived.
+  // Lane i looks after step i.
   float temperature = __ldg(temperatures + slot);
   int drafted = lane < last ? low_word(tokens, (first + lane + 1) * token_stride) : -1;
   Noise noise = {__ldg(seeds + slot), unsigned(low_word(positions, first * position_stride))};
-  for (int step = 0; step <= min(AHEAD, last); ++step) {
-    target_row(step).prefetch(first_group());
-    if (step < last) draft_row(step).prefetch(first_group());
-  }
-  bool greedy = temperature == 0.f, by_block = BLOCK_RULE && !greedy;
-  float draft_scale = LOG2_E / temperature, u = noise.acceptance(lane);
-  int count = __ffs(__ballot_sync(FULL_WARP, drafted < 0)) - 1;
-  int step = rates ? __ffs(__ballot_sync(FULL_WARP, lane >= count || !(u < __ldg(rates + lane)))) - 1 : 0;
-  float target_logit = lane < count ? target_row(lane).at(drafted) : 0.f;
-  float draft_logit = DRAFT != ABSENT && lane < count ? draft_row(lane).at(drafted) : 0.f;
+  if (threadIdx.x < STEPS) earliest[threadIdx.x] = ~0ull;
+  __syncthreads();
+  await_inboxes();
 
-  Summary whole = {};  // of the latest step. The block rule may go back, so there each lane keeps its own step's.
-  float rho = 1.f;
-  int read = step, token = FAILED;
+  bool greedy = temperature == 0.f, by_block = BLOCK_RULE && !greedy;
+  float u = noise.acceptance(lane);
+  int count = __ffs(__ballot_sync(FULL_WARP, drafted < 0)) - 1;
+  sampled += 1ll * request * STEPS;
+  if (SPREAD && step > count) return void(sampled[step] = -1);
+  if (rates) step = __ffs(__ballot_sync(FULL_WARP, lane >= count || !(u < __ldg(rates + lane)))) - 1, u = 1.f;  // and there it fails
+  rows.draft_scale = LOG2_E / temperature;
+  rows.target_logit = rows.target(lane).at(drafted);
+  if (DRAFT != ABSENT) rows.draft_logit = rows.draft(lane).at(drafted);
+  auto of_step = [&](auto value) { return __shfl_sync(FULL_WARP, value, step); };
+
+  int token = 0;
+  bool stopped;
 #pragma unroll 1
   for (;; ++step) {
+    int begin = step;
+    if (by_block) step = max(step, count - 1);
 #pragma unroll 1
-    for (int wanted = max(min(step + AHEAD, count), by_block ? count - 1 : 0); read <= wanted; ++read)
-      summarise(read, target_row(read), draft_row(read), read < count && !greedy, greedy, draft_scale);
-    inboxes[step].wait();
-    if (!BLOCK_RULE) whole = {};
+    for (int i = begin; i <= step; ++i) rows.read(i, greedy, i < count);
     if (greedy) {
+      await(step, TARGET_ROW);
       token = best_token(step);
-      if (rates || token != __shfl_sync(FULL_WARP, drafted, step)) break;
-      continue;
+      stopped = rates || token != of_step(drafted);
+    } else {
+#pragma unroll 1
+      for (int i = begin; i <= step; ++i) rows.join_target(i);
+      stopped = step == count || !rows.accepts(begin, step + 1, __shfl_sync(FULL_WARP, u, step + by_block));
     }
-    Summary found = {whole_row(step, OF_TARGET, LOG2_E)};
-    if (DRAFT != ABSENT && step < count) found.of[OF_DRAFT] = whole_row(step, OF_DRAFT, draft_scale);
-    if (!BLOCK_RULE || lane == step) whole = found;
-    if (rates || step == count) break;
-    float log_ratio = found.of[OF_TARGET].log2_probability(target_logit, LOG2_E);
-    if (DRAFT != ABSENT) log_ratio -= found.of[OF_DRAFT].log2_probability(draft_logit, draft_scale);
-    float chance = __shfl_sync(FULL_WARP, log_ratio > -126.f ? fminf(rho * fast_exp2(fminf(log_ratio, 126.f)), 1.f) : 0.f, step);
-    // The block rule has its one test of this kind after the last draft.
-    bool tested = !by_block || step + 1 == count;
-    if (tested && !(__shfl_sync(FULL_WARP, u, step + by_block) < chance)) break;
-    if (!tested && lane == step + 1) rho = chance;
+    if (stopped || SPREAD) break;
   }
-  for (int late = step + 1; late < read; ++late) inboxes[late].wait();
+  bool reports = SPREAD && blockIdx.x % CLUSTER == CLUSTER - 1 && threadIdx.x == THREADS - 1;  // it is the least needed
+  if (reports) report(ballots + request, step, stopped, count, num_sampled + request);
   bool together = CLUSTER > 1 && DRAFT != ABSENT && !greedy && !watermarking && !fp64;
   if (blockIdx.x % CLUSTER && !together) return;
 
-  for (step += !greedy; token == FAILED;) {  // step 0 cannot fail
-    --step;
-    auto its = [&](auto value) { return __shfl_sync(FULL_WARP, value, step); };
-    auto softmax = [&](int row) { return Softmax{its(whole.of[row].top), its(whole.of[row].sum)}; };
-    Step rows = {step, target_row(step), draft_row(step), softmax(OF_TARGET), softmax(OF_DRAFT), draft_scale, its(rho), its(drafted)};
+  for (; stopped && !greedy; --step) {
+    auto softmax = [&](Softmax all) { return Softmax{of_step(all.top), of_step(all.sum)}; };
+    Step chosen = {step, rows.target(step), rows.draft(step), softmax(rows.target_softmax), softmax(rows.draft_softmax),
+                   rows.draft_scale, of_step(rows.rho), of_step(drafted)};
     bool marked = watermarking && watermarking[slot] && !(skips && skips[(first + step) * skip_stride]);
-    token = marked || fp64 ? UNDECIDED : by_proposals(rows, noise, together, earliest + step);
-    if (token != UNDECIDED) continue;
-    const char* context = contexts + (first + step) * context_stride;
-    token = by_full_pass(rows, noise, marked, Watermark::of(context, word_stride, marked ? context_length : 0, watermark_key));
+    token = marked || fp64 ? UNDECIDED : by_proposals(chosen, noise, together, earliest + step);
+    if (token == UNDECIDED) {
+      const char* context = contexts + (first + step) * context_stride;
+      token = by_full_pass(chosen, noise, marked, Watermark::of(context, word_stride, marked ? context_length : 0, watermark_key));
+    }
+    if (token != FAILED) break;  // at the latest where rho is 1
   }
   if (blockIdx.x % CLUSTER) return;
-  if (threadIdx.x < STEPS) sampled[1ll * request * STEPS + lane] = lane == step ? token : drafted;
-  if (threadIdx.x == 0) num_sampled[request] = step + 1;
+  if (threadIdx.x < STEPS && (!SPREAD || lane == step)) sampled[lane] = stopped && lane == step ? token : drafted;
+  if (!SPREAD && threadIdx.x == 0) num_sampled[request] = step + 1;
 }
