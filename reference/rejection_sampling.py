@@ -163,17 +163,16 @@ def expect(*inputs: Any, **options: Any) -> Law:
 
 
 def cost(*inputs: Any, **options: Any) -> Cost:
-    """The rows that must be read, on average over the noise."""
+    """The rows that must be read, on average over the noise. A few of a draft row's logits can prove an acceptance."""
     target_bytes, draft_bytes = (0 if logits is None else logits.element_size() for logits in inputs[:2])
     total = 0.0
     for request in requests(*inputs, **options):
         n = len(request.drafts)
         for t, chance in enumerate(law(request)[0].tolist()):
-            target_rows, draft_rows = t + 1, min(t + 1, n)
+            target_rows, needs_draft_row = t + 1, t < n and request.temperature > 0
             if request.rates is not None:
-                target_rows, draft_rows = 1, int(t < n)
+                target_rows = 1
             elif request.block and request.temperature:
-                target_rows, draft_rows = n + (t == n), n
-            column_bytes = target_rows * target_bytes + draft_rows * draft_bytes * (request.temperature > 0)
-            total += chance * column_bytes * request.target.shape[1]
+                target_rows = n + (t == n)
+            total += chance * (target_rows * target_bytes + needs_draft_row * draft_bytes) * request.target.shape[1]
     return Cost(total)

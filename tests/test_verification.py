@@ -74,6 +74,16 @@ def test_the_known_mean_lengths(block, mean):
     assert float(stops[1] + 2 * stops[2]) == pytest.approx(mean, abs=1e-5)
 
 
+@pytest.mark.parametrize(("temperature", "block", "rows"), [(1.0, False, 2.5), (1.0, True, 3.0), (0.0, False, 1.0)])
+def test_the_cost_has_a_draft_row_only_for_a_rejection(temperature, block, rows):
+    """Each of the two drafts has a ratio of 1/2."""
+    target, draft = torch.tensor([[2 / 3, 1 / 3]] * 3).log(), torch.tensor([[[1 / 3, 2 / 3]] * 2]).log()
+    tokens, steps, zero = torch.ones(3, dtype=torch.int32), torch.arange(3), torch.zeros(1, dtype=torch.int64)
+    request = torch.tensor([0, 3]), steps, zero, 0 * steps, steps, torch.tensor([temperature]), zero, 2
+    cost = reference.cost(target, draft, tokens, *request, use_block_verification=block)
+    assert cost.bytes == pytest.approx(rows * 8)
+
+
 @pytest.mark.parametrize(
     ("key", "context", "token", "bits"),
     [
