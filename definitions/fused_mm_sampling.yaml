@@ -71,6 +71,7 @@ extra:
   b130: {vocab_size: 20000, hidden_size: 520, batch_size: 130, greedy_sampling: true, return_logits: true, calls: 16}
   b700: {vocab_size: 3000, hidden_size: 72, batch_size: 700, num_samples: 2, logits: repeated}
   b300: {vocab_size: 5003, hidden_size: 72, batch_size: 300, greedy_sampling: true, return_logits: true, calls: 16}
+  b401: {vocab_size: 20011, hidden_size: 200, batch_size: 401, greedy_sampling: true, return_logits: true, calls: 16}
   many-samples: {vocab_size: 3000, hidden_size: 64, batch_size: 2, num_samples: 100, t: 1.3}
   two-ranks: {ranks: 2, vocab_size: 2006, hidden_size: 64, batch_size: 4, num_samples: 3, return_logits: true}
   two-ranks-equal: {ranks: 2, vocab_size: 1024, hidden_size: 64, batch_size: 4, logits: periodic}

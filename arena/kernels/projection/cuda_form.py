@@ -1,5 +1,6 @@
 """Fused projection and sampling for Hopper. kernel.cu explains the method."""
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -8,23 +9,22 @@ from torch import Tensor
 
 from ..driver import card_of
 from ..launch import Kernel, tensor_map
+from ..scratch import Scratch
 from .arguments import aligned, checked_seed
 from .exchange import winners
 
 TILE = 128  # tokens
 DEPTH = 64  # columns of one copy: 128 bytes, the width of the swizzle
-MOST_ROWS = 256  # that a block has the registers for
+SLAB, MOST_SLABS = 64, 6  # rows of one matrix instruction, and how many a block has the registers for
 SHARED_BYTES = 224 << 10
-DRAWS = (
-    "int64 vocab_size, int64 batch_size, int64 num_samples, float32* temperature, uint64 seed, int64*? device_seed,"
-    "int64 first_id, int64* bids, float32* logits, int64 decode"
-)
-FUSED = Kernel(
+KERNEL = Kernel(
     Path(__file__).with_name("kernel.cu"),
     "project_and_sample",
-    f"tensor_map weights, tensor_map states, int64 width, {DRAWS}",
+    "tensor_map weight_map, tensor_map state_map, int32 width, int32 vocab_size, int32 batch_size, int32 num_samples,"
+    "float32* temperature, uint64 seed, int64*? device_seed, int64 first_id, int64* bids, int64* samples,"
+    "float32* logits, bool decode",
 )
-STORED = Kernel(Path(__file__).with_name("stored.cu"), "sample_stored", DRAWS)
+_bids = Scratch(torch.int64)
 
 
 def fused_mm_sampling(
@@ -43,45 +43,52 @@ def fused_mm_sampling(
         raise NotImplementedError("needs a Hopper card")
     weights, hidden_states = aligned(weights), aligned(hidden_states)
     (vocab_size, width), batch_size = weights.shape, len(hidden_states)
-    bids = weights.new_zeros(batch_size * num_samples + 1, dtype=torch.int64)  # the last counts finished blocks
-    draws: dict[str, Any] = {
-        "vocab_size": vocab_size,
-        "batch_size": batch_size,
-        "num_samples": num_samples,
-        "temperature": temperature.float(),
-        "seed": seed,
-        "device_seed": device_seed,
-        "first_id": 0 if tp is None else tp.rank * vocab_size,
-        "bids": bids,
-        "decode": tp is None,
-    }
-    defines: dict[str, int] = {"GREEDY": bool(greedy_sampling)}
-    if not 0 < batch_size <= MOST_ROWS:  # storing the logits then costs less than a second pass over the weights
-        logits = torch.mm(hidden_states, weights.T, out_dtype=torch.float32)
-        STORED.launch(2 * card.multiprocessors, 256, logits=logits, defines=defines, **draws)
-    else:
-        logits = weights.new_empty(batch_size, vocab_size if return_logits else 0, dtype=torch.float32)
-        defines |= {"LOGITS": bool(return_logits), **_plan(batch_size)}
+    samples = weights.new_empty(batch_size, num_samples, dtype=torch.int64)
+    logits = weights.new_empty(batch_size, vocab_size if return_logits else 0, dtype=torch.float32)
+    if batch_size:
+        options = {"GREEDY": bool(greedy_sampling), "LOGITS": bool(return_logits), "ONE_SAMPLE": num_samples == 1}
+        defines = {**options, **_plan(batch_size)}
         cluster = defines["CLUSTER"]
-        blocks = cluster * min(card.multiprocessors // cluster, -(-vocab_size // (TILE * cluster)))
-        operands = tensor_map(weights, TILE), tensor_map(hidden_states, defines["ROWS"] // cluster), width
-        shared_bytes = SHARED_BYTES + 1024
-        FUSED.launch(
-            blocks, defines["THREADS"], *operands, logits=logits, shared_bytes=shared_bytes, defines=defines, **draws
+        tasks = defines["CHUNKS"] * -(-vocab_size // (TILE * cluster))
+        KERNEL.launch(
+            cluster * min(card.multiprocessors // cluster, tasks),
+            defines["THREADS"],
+            weight_map=tensor_map(weights, TILE),
+            state_map=tensor_map(hidden_states, defines["ROWS"] // cluster),
+            width=width,
+            vocab_size=vocab_size,
+            batch_size=batch_size,
+            num_samples=num_samples,
+            temperature=temperature.float(),
+            seed=seed,
+            device_seed=device_seed,
+            first_id=0 if tp is None else tp.rank * vocab_size,
+            bids=_bids.of_stream(samples, samples.numel() + 1),
+            samples=samples,
+            logits=logits,
+            decode=tp is None,
+            shared_bytes=SHARED_BYTES + 1024,
+            defines=defines,
         )
-    samples = bids[:-1].view(batch_size, num_samples)
     samples = samples if tp is None else winners(samples, tp)
     return (samples, logits) if return_logits else samples
 
 
-def _plan(rows: int) -> dict[str, int]:
-    """A warpgroup for each 64 rows. Large batches share their copies of the rows, which would saturate L2."""
-    groups = -(-rows // 64)
-    cluster, copies = (2, 1) if groups > 1 else (1, 2)
+@cache
+def _plan(batch_size: int) -> dict[str, int]:
+    """Large batches share their copies of the rows, which would saturate L2. One more warpgroup does the copying."""
+    chunks = -(-batch_size // (SLAB * MOST_SLABS))
+    slabs = -(-batch_size // (SLAB * chunks))
+    cluster, copies = (2, 1) if slabs > 1 else (1, 2)
+    warpgroups, state_stages = (slabs, 4) if slabs <= 4 else (3, 3)
+    stage_rows = SHARED_BYTES // (copies * DEPTH * 2)  # of all stages together
     return {
-        "THREADS": 128 * groups + 32,
-        "ROWS": 64 * groups if groups > 1 else rows + -rows % 8,
+        "THREADS": 128 * (warpgroups + 1),
+        "ROWS": min(SLAB * slabs, batch_size + -batch_size % (8 * cluster)),
+        "SLABS": slabs,
+        "CHUNKS": chunks,
         "CLUSTER": cluster,
         "COPIES": copies,
-        "STAGES": SHARED_BYTES // (copies * (TILE + 64 * groups) * DEPTH * 2),
+        "STATE_STAGES": state_stages,
+        "WEIGHT_STAGES": (stage_rows - state_stages * slabs * SLAB) // TILE,
     }

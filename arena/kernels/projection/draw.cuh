@@ -61,9 +61,13 @@ struct Draws {
   }
 };
 
-// The last block to finish turns the winning bids into token ids. Each thread must have fenced its own bids.
-__device__ void decode_bids(unsigned long long* bids, long long count) {
+// The last block to finish moves the winning bids, or their token ids, and leaves zeros for the next launch.
+// One more bid counts the finished blocks. Each thread must have fenced its own.
+__device__ void hand_over(unsigned long long* bids, long long count, unsigned long long* samples, bool decode) {
   if (!__syncthreads_or(threadIdx.x == 0 && atomicAdd(bids + count, 1) == gridDim.x - 1)) return;
   __threadfence();
-  for (long long i = threadIdx.x; i < count; i += blockDim.x) bids[i] = ~__ldcg(bids + i) & ID_MASK;
+  for (long long i = threadIdx.x; i <= count; i += THREADS) {
+    unsigned long long winner = atomicExch(bids + i, 0);
+    if (i < count) samples[i] = decode ? ~winner & ID_MASK : winner;
+  }
 }
