@@ -24,7 +24,7 @@ WORKLOADS = {
     "fused_mm_sampling": "many-rows",
     "rejection_sampling": "k7-odd-vocab",
     "sample_from_logits": "whole-vocabulary",
-    "paged_attention": "drafts",
+    "paged_attention": "one-long",
 }
 
 

@@ -38,6 +38,8 @@ struct Tile {
 struct QueryRow {
   const char* address;
   int last_seen;
+
+  __device__ bool sees(int token, unsigned window) const { return unsigned(last_seen - token) < window; }
 };
 
 // The pieces of a sequence, and their streams, take its tiles in turn.
@@ -67,8 +69,10 @@ __device__ void attend(Piece piece, const QueryRow (&rows)[SETS], unsigned windo
   for (int set = 0; set < SETS; ++set) scales[set] = FLOAT8 ? scale * queries[set].narrow() : scale;
   auto absorb = [&](bool all_seen) {
 #pragma unroll
-    for (int set = 0; set < SETS; ++set)
-      softmax[set].add(scores[set], values, scales[set], [&](int n) { return all_seen || unsigned(rows[set].last_seen - first - n) < window; });
+    for (int set = 0; set < SETS; ++set) {
+      softmax[set].weigh(scores[set], scales[set], [&](int, int n) { return all_seen || rows[set].sees(first + n, window); });
+      softmax[set].add(scores[set], values);
+    }
   };
 #pragma unroll 1
   for (; first + stride < piece.end; first += stride) {

@@ -28,9 +28,9 @@ KERNEL = Kernel(
     "bfloat16* q, int64 q_sequence_stride, int64 q_token_stride, int64 q_head_stride,"
     "bfloat16|float8_e4m3fn* k_cache, uint32 k_page_stride, uint32 k_token_stride, int64 k_head_stride,"
     "bfloat16|float8_e4m3fn* v_cache, uint32 v_page_stride, uint32 v_token_stride, int64 v_head_stride,"
-    "int32* lengths, int32* table, int64 table_stride, int64 table_width, int32 batch_size, int32 window,"
-    "float32 scale, float32*? device_scale, float32*? sinks, float32*? kv_scales, bfloat16* output, float32*? lse,"
-    "int32* scratch",
+    "uint32 pages, int32* lengths, int32* table, int64 table_stride, int64 table_width, int32 batch_size,"
+    "int32 window, float32 scale, float32*? device_scale, float32*? sinks, float32*? kv_scales, bfloat16* output,"
+    "float32*? lse, int32* scratch",
 )
 _scratch = Scratch(torch.int32)
 
@@ -76,7 +76,7 @@ def _attend(call: Attention, queries: int, table_stride: int, most_tokens: int, 
     if 0 not in shape:
         listed = lse is not None
         vectors = *_with_strides(q, True), *_with_strides(k_cache, listed), *_with_strides(v_cache, listed)
-        pages = lengths, table, table_stride, table.shape[-1], shape[0], window
+        pages = k_cache.shape[0], lengths, table, table_stride, table.shape[-1], shape[0], window
         factors = scale * LOG2_E, device_scale, sinks, kv_scales
         launch(*vectors, *pages, *factors, output, lse, _scratch.of_stream(q, scratch_words))
     return output
@@ -105,9 +105,9 @@ def _plan(
     units = kv_heads * math.ceil(warps / sharers)  # blocks for each piece of a sequence
     few_splits = min(max(int(SPLITS_A_MULTIPROCESSOR * card.multiprocessors) // units, 1), THREADS - 1)
     most_splits = min(int(few_splits * (BULK_FACTOR if batch_size > 1 else 1)), THREADS - 1)
-    stages, staged_bytes = _stages(card, sharers, width * (1 if float8 else 2))
+    stages, step_tiles, staged_bytes = _stages(card, sharers, width * (1 if float8 else 2))
     defines = {"THREADS": THREADS, "PAGE": page, "WIDTH": width, "FLOAT8": float8, "KV_HEADS": kv_heads, "GROUP": group}
-    defines |= {"QUERIES": queries, "SETS": sets, "SHARERS": sharers, "STAGES": stages}
+    defines |= {"QUERIES": queries, "SETS": sets, "SHARERS": sharers, "STAGES": stages, "STEP_TILES": step_tiles}
     defines |= {"MOST_SPLITS": most_splits, "FEW_SPLITS": few_splits, "SHORTEST_SPLIT": SHORTEST_SPLIT}
     blocks = (min(most_splits, short_splits) + batch_size) * units
     partial_bytes = THREADS // 32 * rows * 4 * (width + 4)
@@ -116,13 +116,14 @@ def _plan(
     return Plan(launch, 2 * most_splits * units * mailbox_words)
 
 
-def _stages(card: Card, sharers: int, row_bytes: int) -> tuple[int, int]:
-    """How many tiles each stream keeps in shared memory, and the bytes of all. A warp that shares none needs none."""
+def _stages(card: Card, sharers: int, row_bytes: int) -> tuple[int, int, int]:
+    """How many steps each stream keeps in shared memory, the tiles in a step, and the bytes of all."""
     if sharers == 1:
-        return 0, 0
-    streams, stage_bytes = THREADS // 32 // sharers, TILE * (2 * row_bytes + STAGE_PADDING)
-    stages = max(min(MOST_STAGED, (card.shared_bytes - 1024) // stage_bytes) // streams, 2)
-    return stages, streams * stages * stage_bytes
+        return 0, 1, 0
+    streams, tile_bytes = THREADS // 32 // sharers, TILE * (2 * row_bytes + STAGE_PADDING)
+    tiles = max(min(MOST_STAGED, (card.shared_bytes - 1024) // tile_bytes) // streams, 2)
+    step_tiles = 2 if tiles >= 6 else 1  # two steps must be on their way
+    return tiles // step_tiles, step_tiles, streams * tiles * tile_bytes
 
 
 def _with_strides(vectors: Tensor, may_copy: bool) -> tuple[Tensor, int, int, int]:

@@ -5,8 +5,8 @@
 // multiprocessors will do.
 //
 // The launcher defines THREADS, PAGE (tokens: 1, or a multiple of 16), WIDTH, FLOAT8, KV_HEADS, GROUP (query heads for each
-// cache head), QUERIES (new tokens), SETS, SHARERS, STAGES (tiles in shared memory for each stream, or 0),
-// MOST_SPLITS, FEW_SPLITS and SHORTEST_SPLIT.
+// cache head), QUERIES (new tokens), SETS, SHARERS, STAGES (steps in shared memory for each stream, or 0),
+// STEP_TILES, MOST_SPLITS, FEW_SPLITS and SHORTEST_SPLIT.
 
 #include "memory.cuh"
 #include "tile.cuh"
@@ -24,23 +24,37 @@ __device__ void prefetch_table(const int* table, long long stride, long long wid
   if (row < (PAGE == 1 ? 1 : batch_size) && column < width) prefetch_l2(table + row * stride + column);
 }
 
+// Some block will read each listed page, so memory can start on the first few while the blocks plan. The warps that
+// do this are idle until then. An unused entry may hold anything.
+__device__ void prefetch_pages(Cache keys, Cache values, const int* table, long long width, unsigned pages) {
+  constexpr int TOKENS = (2 << 20) / (2 * ROW_BYTES * UNITS), EACH = THREADS / 4;
+  int token = blockIdx.x / UNITS * EACH + threadIdx.x % EACH;
+  if (threadIdx.x < 2 * EACH || token >= TOKENS || token >= width) return;
+  Cache cache = threadIdx.x < 3 * EACH ? keys : values;
+  unsigned page = __ldg(table + token);
+  for (int i = 0; i < ROW_BYTES && page < pages; i += 128) prefetch_l2(cache.start + 1ull * page * cache.page_stride + i);
+}
+
 // The strides of q and the caches are in bytes, and `scale` includes log2(e).
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     decode(const char* q, long long q_sequence_stride, long long q_token_stride, long long q_head_stride,
            const char* k_cache, unsigned k_page_stride, unsigned k_token_stride, long long k_head_stride,
            const char* v_cache, unsigned v_page_stride, unsigned v_token_stride, long long v_head_stride,
-           const int* lengths, const int* table, long long table_stride, long long table_width, int batch_size, int window,
-           float scale, const float* device_scale, const float* sinks, const float* kv_scales, uint2* output, float* lse,
-           Scratch* scratch) {
+           unsigned pages, const int* lengths, const int* table, long long table_stride, long long table_width, int batch_size,
+           int window, float scale, const float* device_scale, const float* sinks, const float* kv_scales, uint2* output,
+           float* lse, Scratch* scratch) {
   extern __shared__ Partial partials[];  // [STREAMS, UNIT_ROWS]; the stages lie here first
   prefetch_table(table, table_stride, table_width, batch_size);
+  int unit = blockIdx.x % UNITS, kv_head = unit / UNITS_A_HEAD, first_row = unit % UNITS_A_HEAD * UNIT_ROWS;
+  Cache keys = {k_cache + kv_head * k_head_stride, k_page_stride, k_token_stride};
+  Cache values = {v_cache + kv_head * v_head_stride, v_page_stride, v_token_stride};
+  if (PAGE == 1) prefetch_pages(keys, values, table, table_width, pages);
   if (device_scale) scale *= __ldg(device_scale);
   if (FLOAT8) scale *= __ldg(kv_scales);
   float value_scale = FLOAT8 ? __ldg(kv_scales + 1) : 1.f;
   Piece piece = plan(blockIdx.x / UNITS, {lengths, batch_size, window});
   if (piece.index >= piece.count) return;
 
-  int unit = blockIdx.x % UNITS, kv_head = unit / UNITS_A_HEAD, first_row = unit % UNITS_A_HEAD * UNIT_ROWS;
   uint4* mailboxes = scratch->mailboxes[piece.first_mailbox][unit];
   if (piece.count > 1 && 8 * threadIdx.x < SLICES) prefetch_l2(mailboxes + piece.index * UNITS * SLICES + 8 * threadIdx.x);
   if (sinks && threadIdx.x == 0) prefetch_l2(sinks + kv_head * GROUP);
@@ -55,8 +69,6 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     const char* address = q + piece.sequence * q_sequence_stride + token_of(row) * q_token_stride + head_of(row) * q_head_stride;
     rows[set] = {address, piece.end - QUERIES + token_of(row)};
   }
-  Cache keys = {k_cache + kv_head * k_head_stride, k_page_stride, k_token_stride};
-  Cache values = {v_cache + kv_head * v_head_stride, v_page_stride, v_token_stride};
   OnlineSoftmax softmax[SETS];
   table += piece.sequence * table_stride;
 #if STAGES

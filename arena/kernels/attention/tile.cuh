@@ -94,22 +94,23 @@ struct Keys {
 
   // Lane l gets row l / 4 of each set, for the tokens that it holds the values of. The 16 rows of an
   // operand hold two sets, or else each query twice, with different dimensions.
-  __device__ void score(const Query (&queries)[SETS], float (&scores)[SETS][4]) const {
+  template <int N>
+  __device__ void score(const Query (&queries)[SETS], float (&scores)[SETS][N], int first = 0) const {
     const unsigned *a = queries[0].pairs, *b = queries[SETS - 1].pairs;
     float upper[2][4] = {}, lower[2][4] = {};
 #pragma unroll
     for (int i = 0; i < WIDTH / 8; i += 4) {
       uint4 twice = {a[i], a[i + 2], a[i + 1], a[i + 3]};
-      uint4 first = SETS == 1 ? twice : uint4{a[i], b[i], a[i + 1], b[i + 1]};
-      uint4 second = SETS == 1 ? twice : uint4{a[i + 2], b[i + 2], a[i + 3], b[i + 3]};
+      uint4 one = SETS == 1 ? twice : uint4{a[i], b[i], a[i + 1], b[i + 1]};
+      uint4 other = SETS == 1 ? twice : uint4{a[i + 2], b[i + 2], a[i + 3], b[i + 3]};
 #pragma unroll
       for (int t = 0; t < 2; ++t) {
-        multiply_add(upper[t], first, pair_in(words[t], i), pair_in(words[t], i + 1));
-        multiply_add(lower[t], second, pair_in(words[t], i + 2), pair_in(words[t], i + 3));
+        multiply_add(upper[t], one, pair_in(words[t], i), pair_in(words[t], i + 1));
+        multiply_add(lower[t], other, pair_in(words[t], i + 2), pair_in(words[t], i + 3));
       }
     }
     for (int set = 0; set < SETS; ++set)
-      for (int j = 0; j < 4; ++j) scores[set][j] = upper[j / 2][2 * set + j % 2] + lower[j / 2][(SETS == 1 ? 2 : 2 * set) + j % 2];
+      for (int j = 0; j < 4; ++j) scores[set][first + j] = upper[j / 2][2 * set + j % 2] + lower[j / 2][(SETS == 1 ? 2 : 2 * set) + j % 2];
   }
 };
 
@@ -154,24 +155,28 @@ struct __align__(16) Partial {
 struct OnlineSoftmax {
   float sums[WIDTH / 16][4] = {}, total = 0.f, top = LOWEST;
 
-  template <class Sees>
-  __device__ void add(float (&scores)[4], const Values& values, float scale, Sees sees) {
+  // Turns the scores of one or more tiles into weights. sees(the tile's number, a token in it) is the mask.
+  template <int N, class Sees>
+  __device__ void weigh(float (&scores)[N], float scale, Sees sees) {
     constexpr float HEADROOM = FLOAT8 ? 7.f : 0.f;  // float16 would round small weights away
     float highest = LOWEST;
-    for (int j = 0; j < 4; ++j) {
-      scores[j] = sees(own_token(j)) ? scores[j] * scale : minus_infinity();
+    for (int j = 0; j < N; ++j) {
+      scores[j] = sees(j / 4, own_token(j % 4)) ? scores[j] * scale : minus_infinity();
       highest = fmaxf(highest, scores[j]);
     }
     highest = fmaxf(top, warp_max<4>(highest) - HEADROOM);
     float shrink = fast_exp2(top - highest);
     top = highest, total *= shrink;
-    for (int j = 0; j < 4; ++j) total += scores[j] = fast_exp2(scores[j] - highest);
+    for (int j = 0; j < N; ++j) total += scores[j] = fast_exp2(scores[j] - highest);
     float shrinks[] = {__shfl_sync(FULL_WARP, shrink, threadIdx.x % 4 * 8), __shfl_sync(FULL_WARP, shrink, threadIdx.x % 4 * 8 + 4)};
 #pragma unroll
-    for (int i = 0; i < WIDTH / 16; ++i) {
-      for (int j = 0; j < 4; ++j) sums[i][j] *= shrinks[j % 2];
-      multiply_add(sums[i], values.operand(i), operand_pair(scores[0], scores[1]), operand_pair(scores[2], scores[3]));
-    }
+    for (int i = 0; i < WIDTH / 4; ++i) sums[i / 4][i % 4] *= shrinks[i % 2];
+  }
+
+  __device__ void add(const float* weights, const Values& values) {
+#pragma unroll
+    for (int i = 0; i < WIDTH / 16; ++i)
+      multiply_add(sums[i], values.operand(i), operand_pair(weights[0], weights[1]), operand_pair(weights[2], weights[3]));
   }
 
   __device__ void store(Partial* rows) {
