@@ -67,6 +67,8 @@ extra:
   k1: {num_rows: 3, num_columns: 50000, top_k: 1}
   k3000: {num_rows: 16, num_columns: 300000, top_k: 3000, next_n: 8, lengths: [300000, 123457]}
   k4096: {num_rows: 3, num_columns: 70000, top_k: 4096, lengths: [70000, 4097, 12000]}
+  cut-near-0: &wide {num_rows: 8, num_columns: 163840, top_k: 2048, lengths: [2049, 3000, 4096, 5000, 9000]}
+  cut-among-zeros: {<<: *wide, values: zeros-and-infinities}
   k-above-width: {num_rows: 2, num_columns: 7, top_k: 64}
   many-rows: {num_rows: 2048, num_columns: 4096, top_k: 64}
   padded-rows: {num_rows: 5, num_columns: 20000, top_k: 512, padding: 64}

@@ -10,6 +10,7 @@
 // SHORT (no row is longer than one round).
 
 #include "row.cuh"
+#include "bins.cuh"
 #include "radix.cuh"
 #include "candidates.cuh"
 

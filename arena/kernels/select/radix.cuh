@@ -5,14 +5,7 @@
 #include "histogram.cuh"
 #include "lists.cuh"
 
-constexpr int BIN_BITS = CLUSTER <= 2 ? 10 : CLUSTER == 4 ? 9 : 8;
-constexpr unsigned BINS = 1 << BIN_BITS;  // each block sends them to all
 constexpr int SLOT_BITS = 8, FINALISTS = 1 << SLOT_BITS;
-
-// The keys from low to high, where the cut lies or is likely to.
-struct __align__(8) Range {
-  unsigned low, high;
-};
 
 struct Exchange {
   __align__(16) int counts[BINS + 4];  // the spare one takes keys below the range, which is faster than a branch
@@ -46,13 +39,13 @@ struct Selector {
   int k, *indices;
   unsigned passes = 0;
 
-  // Counts the keys from `low` up. The last bin takes all that lie beyond the others.
-  template <class ForEach>
-  __device__ void count(unsigned low, int shift, ForEach for_each) {
+  // Counts the keys from bins.low up.
+  template <class Bins, class ForEach>
+  __device__ void count(Bins bins, ForEach for_each) {
     if (passes) x.clear_counts(), __syncthreads();
     for_each([&](const auto& keys, auto) {
 #pragma unroll
-      for (unsigned key : keys) atomicAdd(x.counts + (key >= low ? min((key - low) >> shift, BINS - 1) : BINS), 1);
+      for (unsigned key : keys) atomicAdd(x.counts + (key >= bins.low ? bins.of(key) : BINS), 1);
     });
     __syncthreads();
 #if CLUSTER > 1
@@ -131,17 +124,18 @@ struct Selector {
   template <class ForEach>
   __device__ bool select(Range& range, ForEach for_each) {
     int bin, wanted, inside;
-#pragma unroll 1
-    do {
-      unsigned span = range.high - range.low;
-      int shift = max(32 - BIN_BITS - __clz(span), 0);
-      shift += span >> shift == BINS - 1;
-      count(range.low, shift, for_each);
+    auto narrows_enough = [&](auto bins) {
+      count(bins, for_each);
       bin = x.of_all.find(wanted = k), inside = x.of_all.fine[bin];
-      if (wanted > inside) return range = {LOWEST_KEY, range.low}, false;
-      range.low += unsigned(bin) << shift;
-      range.high = bin == BINS - 1 ? ~0u : range.low + min((1u << shift) - 1, ~range.low);
-    } while (range.low != range.high && (inside > FINALISTS || (range.high - range.low) >> (32 - SLOT_BITS)));
+      if (wanted > inside) return true;
+      range = bins.keys_in(bin);
+      return range.low == range.high || (inside <= FINALISTS && !((range.high - range.low) >> (32 - SLOT_BITS)));
+    };
+    // A kernel for short rows only is faster without this code.
+    bool done = !SHORT && passes == 0 && SignedBins::suit(range) && narrows_enough(SignedBins(range));
+#pragma unroll 1
+    while (!done) done = narrows_enough(EvenBins(range));
+    if (wanted > inside) return range = {LOWEST_KEY, range.low}, false;
     bool ranks = range.low != range.high && blockIdx.x % CLUSTER == 0;
     if (ranks && threadIdx.x == 0) x.finalists_inbox.declare(0, sizeof(uint2) * inside);
     collect(range, bin, wanted, for_each);
