@@ -44,20 +44,28 @@ __device__ float mass_of(const Chunk (&chunks)[LINES], float top, float scale) {
   return warp_sum<8>(mass);
 }
 
-__device__ void score_all(Summary& summary, const Chunk (&chunks)[LINES], int first, const Request& request) {
-  constexpr int COUNT = MAY_SCORE_ALL ? LINES * CHUNK : 1;
-  float scores[COUNT], best = minus_infinity(), top = fmaxf(summary.top, LOWEST), scale = request.inverse_temperature();
+// Code runs slowly the first time, so long steps are loops. Registers cannot be indexed, so the items move up instead.
+template <class Item, int N>
+__device__ void move_up(Item (&items)[N]) {
 #pragma unroll
-  for (int n = 0; n < COUNT; ++n) {
-    scores[n] = (chunks[n / CHUNK][n % CHUNK] - top) * scale + request.noise.rough_gumbel(first + n / CHUNK * LINE + n % CHUNK);
-    best = fmaxf(best, scores[n]);
-  }
-  summary.mass = best = warp_max<8>(best);
-  unsigned close = 0;
+  for (int i = 1; i < N; ++i) memcpy(&items[i - 1], &items[i], sizeof(Item));
+}
+
+// Uses up the chunks.
+__device__ void score_all(Summary& summary, Chunk (&chunks)[LINES], int first, const Request& request) {
+  float best = minus_infinity(), second = best, top = fmaxf(summary.top, LOWEST), scale = request.inverse_temperature();
+  unsigned place = 0;
+#pragma unroll 1
+  for (int line = 0; line < LINES; ++line, move_up(chunks))
 #pragma unroll
-  for (int n = 0; n < COUNT; ++n) mark(close, n, scores[n] >= best - 2 * ROUGHNESS);
-  unsigned n = __ffs(close) - 1, place = close ? threadIdx.x % 8 * CHUNK + n / CHUNK * LINE + n % CHUNK : 0;
-  unsigned count_and_place = warp_sum<8>(__popc(close) << 16 | place);
+    for (int n = 0; n < CHUNK; ++n) {
+      float score = (chunks[0][n] - top) * scale + request.noise.rough_gumbel(first + line * LINE + n);
+      if (score > best) place = threadIdx.x % 8 * CHUNK + line * LINE + n;
+      second = fmaxf(second, fminf(best, score)), best = fmaxf(best, score);
+    }
+  summary.mass = warp_max<8>(best);
+  float close = summary.mass - 2 * ROUGHNESS;
+  unsigned count_and_place = warp_sum<8>(best >= close ? (1 + (second >= close)) << 16 | place : 0);
   summary.least_hash = count_and_place >> 16 == 1 ? count_and_place & 0xffff : Summary::CLOSE_CALL;
 }
 
@@ -96,9 +104,9 @@ __device__ void summarise(Row row, const Request& request, Summary* summaries, I
 #pragma unroll
     for (int n = 0; n < AT_ONCE * LINES; ++n) chunks[n / LINES][n % LINES] = row.load(first_at(step + n / LINES) + n % LINES * LINE);
     if (step == 0) await_inboxes();
-#pragma unroll
-    for (int i = 0; i < AT_ONCE; ++i) {
-      Summary summary = summary_of(chunks[i], first_at(step + i), request);
+#pragma unroll(MAY_SCORE_ALL ? 1 : AT_ONCE)
+    for (int i = 0; i < AT_ONCE; ++i, move_up(chunks)) {
+      Summary summary = summary_of(chunks[0], first_at(step + i), request);
       if (threadIdx.x % 8 == 0) inbox.send(0, summaries + group_at(step + i), summary);
       if (threadIdx.x % 8 == 0 && blockIdx.x % CLUSTER) summaries[group_at(step + i)].top = summary.top;
     }
