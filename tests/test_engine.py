@@ -100,8 +100,9 @@ def test_no_two_replays_or_threads_draw_alike(kind):
 
 
 @FORMS
-def test_a_replay_follows_a_seed_on_the_device(kind):
-    problem, inputs = inputs_of("fused_mm_sampling", "hot", "cuda")
+@pytest.mark.parametrize("workload", ["hot", "negative-logits"])
+def test_a_replay_follows_a_seed_on_the_device(kind, workload):
+    problem, inputs = inputs_of("fused_mm_sampling", workload, "cuda")
     run, seed = form(kind, problem.name), torch.zeros((), dtype=torch.int64, device="cuda")
     graph, tokens = captured(lambda: call(problem, run, inputs | {"seed": seed}))
     for number in 5, 6:

@@ -169,7 +169,11 @@ def test_a_kernel_that_no_call_reaches_is_compiled_too(submit):
 
 @pytest.mark.parametrize(
     ("source", "file", "workload"),
-    [("cuda_gqa_paged_decode", "tile.cuh", "long-tail"), ("cuda_top_k_sampling", "philox.cuh", "b1-k50")],
+    [
+        ("cuda_gqa_paged_decode", "tile.cuh", "long-tail"),
+        ("cuda_top_k_sampling", "philox.cuh", "b1-k50"),
+        ("cuda_fused_mm_sampling", "few_rows.cu", "single-row"),
+    ],
 )
 def test_a_copy_of_a_house_kernel_stands_alone_and_uses_its_own_files(workspace, cli, source, file, workload):
     assert cli(f"new mine --from {source}").code == 0

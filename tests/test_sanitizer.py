@@ -12,7 +12,7 @@ WORKLOADS = {
     "top_k_top_p_sampling": "flat-cuts tied-cuts b64-mixed flat-large-k unaligned-rows nan-row",
     "top_k_per_row_decode": "r1-n129280-k1024 constant cut-near-0 ragged short-rows unaligned-rows n262145 many-rows",
     "gqa_paged_decode": "b1-t32768 b16-t23079 empty-ends kv1 all-empty many-short",
-    "fused_mm_sampling": "with-logits b130 b300 b700 one-token",
+    "fused_mm_sampling": "with-logits negative-greedy b7 b130 b300 b700 one-token",
     "rejection_sampling": (
         "r1-k3-draft r64-k3-onehot block-placeholders watermark-skips nan-request k7-odd-vocab many-masked"
         " many-marked-blocks"

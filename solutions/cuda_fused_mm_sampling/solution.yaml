@@ -1,5 +1,5 @@
 problem: fused_mm_sampling
 author: Kernel arena
-description: TMA and wgmma on Hopper. Each thread draws from its own accumulators, with one Gumbel for 32 logits.
+description: TMA and wgmma on Hopper, or plain loads for a few rows. Each thread draws from its own accumulators.
 devices: [cuda]
 requires: [cuda.bindings]

@@ -1,25 +1,11 @@
 // Sampling from accumulators. A thread holds 32 logits of each of two rows. It draws one of them
 // by inverse CDF, and bids their log-sum-exp plus one Gumbel. The highest bid is an exact draw.
 
-#include "numeric.cuh"
-#include "philox.cuh"
-#include "reduce.cuh"
-
-constexpr unsigned ID_MASK = 0x7fffffffu;
-
-// In base 2, and finite for every word.
-__device__ float gumbel(unsigned word) { return -__log2f(exponential(word)); }
+#include "bids.cuh"
 
 // The n-th of a thread's logits in row h, and its token's distance from the thread's first.
 __device__ float& logit(float (&z)[64], int h, int n) { return z[n / 2 * 4 + 2 * h + n % 2]; }
 __device__ int distance(int n) { return n / 2 * 8 + n % 2; }
-
-// Four neighbouring lanes share a row, and bid once.
-__device__ void bid(unsigned long long* best, float score, unsigned token, bool real_tokens, bool real_row) {
-  unsigned long long mine = real_tokens ? 1ull * key_of(score) << 31 | (ID_MASK - token) : 0;
-  for (int step = 1; step < 4; step *= 2) mine = max(mine, __shfl_xor_sync(FULL_WARP, mine, step));
-  if (real_row && threadIdx.x % 4 == 0) atomicMax(best, mine);
-}
 
 struct Draws {
   unsigned long long* bids;
@@ -68,6 +54,6 @@ __device__ void hand_over(unsigned long long* bids, long long count, unsigned lo
   __threadfence();
   for (long long i = threadIdx.x; i <= count; i += THREADS) {
     unsigned long long winner = atomicExch(bids + i, 0);
-    if (i < count) samples[i] = decode ? ~winner & ID_MASK : winner;
+    if (i < count) samples[i] = answer(winner, decode);
   }
 }
