@@ -157,5 +157,15 @@ def run(*inputs):
     return rejection_sampling(*inputs[:9], ({seeds}).contiguous(), *inputs[10:])
 """
     folder = submit("mine", code, "problem: rejection_sampling")
-    (result,) = arena.check("rejection_sampling", solutions=[folder], workloads=["tiny"], quick=True, device="cpu")
+    # One call makes enough draws, however slow it is. At this seed slot 0 is spare, so no part starts with its seed.
+    settings = {"num_requests": 128, "num_slots": 256}
+    (result,) = arena.check(
+        "rejection_sampling",
+        solutions=[folder],
+        workloads=["tiny"],
+        settings=settings,
+        seed=1,
+        quick=True,
+        device="cpu",
+    )
     assert result.failure.code == "depends-on-batch"
