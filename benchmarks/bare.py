@@ -1,6 +1,10 @@
-"""Times the rivals that miss a problem's contract by design, beside our kernel, and writes them to rivals.csv."""
+"""Times the rivals that miss a problem's contract by design, beside our kernel, and writes them to rivals.csv.
+
+Name problems to run only those.
+"""
 
 import csv
+import sys
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -51,6 +55,14 @@ def flashinfer_from_logits(inputs: Inputs) -> Work | None:
     return lambda: compute_topk_scores(logits, inputs["num_logprobs"], tokens().long())
 
 
+def flashinfer_in_int32(inputs: Inputs) -> Work:
+    """Its cake sampler gives only int32 tokens, which the adapter converts in a second launch."""
+    from arena.adapters.flashinfer import sampler
+
+    probs, k = inputs["probs"], inputs["top_k"].clone()  # with the adapter's tensor it would get the adapter's variant
+    return partial(sampler(probs.shape[1], k, inputs.get("top_p"), torch.int32), probs)
+
+
 def flash_attention_in_float8(inputs: Inputs) -> Work | None:
     """It takes the query in float8 too."""
     from arena.adapters.flash_attention import planned
@@ -70,6 +82,8 @@ def flash_attention_with_natural_lse(inputs: Inputs) -> Work:
 
 BARE = {
     "sample_from_logits": ("FlashInfer", flashinfer_from_logits),
+    "top_k_sampling": ("FlashInfer", flashinfer_in_int32),
+    "top_k_top_p_sampling": ("FlashInfer", flashinfer_in_int32),
     "paged_attention": ("FlashAttention 3", flash_attention_in_float8),
     "gqa_paged_decode": ("FlashAttention 3", flash_attention_with_natural_lse),
 }
@@ -89,9 +103,9 @@ def measured(name: str, workload: str) -> dict[str, Any] | None:
     return where | {"rival": rival, "rival_us": rival_us, "ours_us": ours_us}
 
 
-def main() -> None:
-    rows: list[Any] = [row for row in csv.DictReader(FILE.read_text().splitlines()) if row["problem"] not in BARE]
-    for name in BARE:
+def main(names: list[str]) -> None:
+    rows: list[Any] = [row for row in csv.DictReader(FILE.read_text().splitlines()) if row["problem"] not in names]
+    for name in names:
         rows += filter(None, [measured(name, w.name) for w in problem_of(name).workloads.values() if w.is_timed])
     with FILE.open("w") as file:
         writer = csv.DictWriter(file, list(rows[-1]), lineterminator="\n")
@@ -100,4 +114,6 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    if unknown := [name for name in sys.argv[1:] if name not in BARE]:
+        sys.exit(f"{unknown[0]} has no bare rival. These do: {', '.join(BARE)}")
+    main(sys.argv[1:] or list(BARE))
