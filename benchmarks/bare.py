@@ -59,8 +59,8 @@ def flashinfer_in_int32(inputs: Inputs) -> Work:
     """Its cake sampler gives only int32 tokens, which the adapter converts in a second launch."""
     from arena.adapters.flashinfer import sampler
 
-    probs, k = inputs["probs"], inputs["top_k"].clone()  # with the adapter's tensor it would get the adapter's variant
-    return partial(sampler(probs.shape[1], k, inputs.get("top_p"), torch.int32), probs)
+    probs = inputs["probs"]
+    return partial(sampler(probs.shape[1], inputs["top_k"], inputs.get("top_p"), torch.int32), probs)
 
 
 def flash_attention_in_float8(inputs: Inputs) -> Work | None:

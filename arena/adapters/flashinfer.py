@@ -8,6 +8,7 @@ import torch
 from flashinfer import cake_sampling, sampling
 from torch import Tensor
 
+from arena.adapters.converting import converted
 from arena.adapters.tuning import Run, fastest
 
 MOST_CAKE_K = 1024
@@ -23,7 +24,8 @@ def sampler(vocab_size: int, top_k: Tensor | None, top_p: Tensor | None, dtype: 
     most_k = vocab_size if k is None else int(k.max())
     rows = torch.arange(len(buffer), dtype=dtype, device=buffer.device)  # its tokens take their type
 
-    def plan(variant: str) -> Run:
+    def plan(choice: tuple[str, torch.dtype]) -> Run:
+        variant, _ = choice
         options: dict[str, Any] = {"deterministic": variant == "deterministic"}
         if variant == "cake":
             function, filters = cake_sampling.top_k_top_p_sampling_from_probs, (k, 1.0 if p is None else p)
@@ -35,12 +37,12 @@ def sampler(vocab_size: int, top_k: Tensor | None, top_p: Tensor | None, dtype: 
         else:
             function, filters = sampling.top_k_top_p_sampling_from_probs, (k, p)
             options["top_k_max"] = most_k if variant == "bounded-k" else None
-        return lambda probs, *_: function(probs.contiguous(), *filters, **options).to(dtype)
+        return lambda probs, *_: converted(function(probs.contiguous(), *filters, **options), dtype)
 
     variants = ["deterministic", "fast"]
     if k is not None:
         variants += ["cake"] * (most_k <= MOST_CAKE_K) + ["bounded-k"] * (p is not None)
-    return fastest(plan, variants, buffer)
+    return fastest(plan, [(variant, dtype) for variant in variants], buffer)  # each dtype has its own fastest
 
 
 @cache

@@ -3,6 +3,7 @@ import math
 import torch
 from torch import Tensor
 
+from arena.adapters.converting import converted
 from arena.adapters.flash_attention import planned
 from arena.adapters.tuning import Run
 
@@ -15,7 +16,7 @@ def make_run(
 
     def run(q: Tensor, k_cache: Tensor, v_cache: Tensor, *_: object) -> tuple[Tensor, Tensor]:
         output, lse = attend(q, k_cache, v_cache, sm_scale)
-        lse = lse.mul_(1 / math.log(2)).T
+        lse = converted(lse, lse.dtype, 1 / math.log(2)).T
         return output, lse.masked_fill_(empty, -torch.inf) if any_empty else lse
 
     return run

@@ -47,17 +47,16 @@ def sample(probs: Tensor, top_k: Tensor | None, top_p: Tensor | None) -> Tensor:
 @lru_cache(4096)
 def _plan(device: torch.device, batch_size: int, vocab_size: int, top_k: bool, top_p: bool, aligned: bool) -> Launch:
     card = card_of("probs", device)
-    cluster, lines = _cluster_size(card, batch_size, vocab_size, by_mass=top_p), -(-vocab_size // (32 * GROUPS))
+    cluster, lines = _cluster_size(card, batch_size, vocab_size), -(-vocab_size // (32 * GROUPS))
     shape = {"THREADS": THREADS, "CLUSTER": cluster, "LINES": lines, "ALIGNED": aligned}
-    defines = {"TOP_K": top_k, "TOP_P": top_p, "LISTED_TOKENS": LISTED_TOKENS, **shape}
+    room = {"LISTED_TOKENS": LISTED_TOKENS, "RESIDENT_BLOCKS": 2 * card.multiprocessors}
+    defines = {"TOP_K": top_k, "TOP_P": top_p, **shape, **room}
     return KERNEL.bind(batch_size * cluster, THREADS, shared_bytes=4 * LISTED_TOKENS * top_k, defines=defines)
 
 
-def _cluster_size(card: Card, batch_size: int, vocab_size: int, by_mass: bool) -> int:
+def _cluster_size(card: Card, batch_size: int, vocab_size: int) -> int:
+    """Many small blocks let other rows stream while one finishes."""
     if card.capability < (9, 0) or vocab_size <= 8192:
         return 1
-    spare = card.multiprocessors // max(batch_size, 1)
-    if spare >= 32 and card.capability == (9, 0):  # 16 take most of a GPC, and not every GPC has room for them
-        return 16
-    # Top-p takes long to finish a row, and many small blocks let other rows stream meanwhile.
-    return 2 if spare in (2, 3) and not by_mass else 8
+    # 16 take most of a GPC, and not every GPC has room for them.
+    return 16 if 32 * batch_size <= card.multiprocessors and card.capability == (9, 0) else 8

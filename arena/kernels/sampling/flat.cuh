@@ -2,14 +2,13 @@
 
 constexpr int SAMPLED = 16;  // tokens for a thread
 
-// Whether the maxima from `bound` up, which is as much as top-k is sure to keep, hold little of the row's mass.
-__device__ bool is_flat(float bound, Shared& s) {
-  float excess = 0.f;
-  for (int i = 0; i < OWNED; ++i) {
-    float2 summary = s.summary[i * THREADS + threadIdx.x];
-    excess += (summary.x >= bound ? summary.x : 0.f) - 0.2f * summary.y;
-  }
-  return block_sum(excess, s.sums[0]) < 0.f;
+// Whether the maxima from a bin up, which is as much as top-k is sure to keep, hold under about a fifth of the mass.
+// It reads their histogram, and takes each for the start of its octave.
+__device__ bool is_flat(int bin, Shared& s) {
+  constexpr int LOWEST = 10, ONE = 1 << 31 - LOWEST;
+  int octave = threadIdx.x % 32;
+  unsigned mass = octave >= max(bin / 32, LOWEST) ? unsigned(s.histogram.coarse[octave]) << octave - LOWEST : 0;
+  return __reduce_add_sync(FULL_WARP, mass) < ONE / 7;
 }
 
 // Whether most groups share their maximum. A random token is then likely to be kept, and a list would be too long.
@@ -24,12 +23,12 @@ __device__ int likely_level(Row row, int k, Shared& s) {
     memcpy(bits + i, &four, sizeof(four));
   }
   for (unsigned own : bits) least = min(least, own - 1), most = max(most, own);
-  uint4 of_warp = {__reduce_min_sync(FULL_WARP, least), __reduce_max_sync(FULL_WARP, most)};
+  uint2 of_warp = {__reduce_min_sync(FULL_WARP, least), __reduce_max_sync(FULL_WARP, most)};
   __syncthreads();
-  if (threadIdx.x % 32 == 0) s.finalists[0][threadIdx.x / 32] = of_warp;
+  if (threadIdx.x % 32 == 0) s.extremes[0][threadIdx.x / 32] = of_warp;
   s.histogram.clear();
   __syncthreads();
-  of_warp = s.finalists[0][threadIdx.x % WARPS];
+  of_warp = s.extremes[0][threadIdx.x % WARPS];
   least = __reduce_min_sync(FULL_WARP, of_warp.x) + 1, most = __reduce_max_sync(FULL_WARP, of_warp.y);
   int shift = max(22 - __clz(most - least), 0);
   for (unsigned own : bits)

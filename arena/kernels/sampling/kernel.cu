@@ -5,68 +5,74 @@
 // the other blocks stay to help.
 // Both filters judge a token by the strictly larger ones, so ties at a cut stay.
 //
-// The launcher defines TOP_K, TOP_P, THREADS, CLUSTER, LINES (128-byte lines a group), ALIGNED and LISTED_TOKENS.
+// The launcher defines TOP_K, TOP_P, THREADS, CLUSTER, LINES (128-byte lines a group), ALIGNED, LISTED_TOKENS and
+// RESIDENT_BLOCKS.
 
 #include "block.cuh"
 #include "summary.cuh"
+#include "bound.cuh"
+#include "draw.cuh"
 #include "rereading.cuh"
+#include "helpers.cuh"
 #include "shortlist.cuh"
 #include "flat.cuh"
 #include "long_list.cuh"
 #include "rejection.cuh"
 
-constexpr int EVERY_TOKEN = 0x7fffffff;
-constexpr float ALL_MASS = 1e30f;
+constexpr int SMALL_K = 100;  // above it, rejection is quicker than a list, unless the row is flat
 
-// Top-k's survivors include every maximum above the k-th one's bin, and lie in the groups that reach that bin.
-__device__ void bound_allowance(Filter& filter, int bin, Shared& s) {
-  Tally mine = {};
-  for (int i = 0; i < OWNED; ++i) {
-    float2 summary = s.summary[i * THREADS + threadIdx.x];
-    if (summary.x >= bin_start(bin)) mine.heaviest += summary.y;
-    if (summary.x >= bin_start(bin + 1)) mine.lightest += summary.x;
+__device__ void clear_for_top_k(Shared& s) {
+  if (threadIdx.x == THREADS - 1) s.bin = 0, s.top_k_mass = ~0u;
+  s.histogram.clear();
+  empty_lists(s);
+}
+
+// By the first method that suits the row.
+__device__ void finish(Row row, int k, float p, RandomStream random, long long* sample, Helpers helpers, Shared& s) {
+  bool listable = TOP_K && k <= LISTED_TOKENS;
+  int bin = listable ? bin_from_maxima(k, s) : 0;
+  if (listable && (k <= SMALL_K || is_flat(bin, s))) {
+#pragma unroll 1
+    for (bool mended = false;; mended = true) {
+      if (k <= SHORTLISTED / 2 && bin && sample_from_shortlist(row, k, p, bin_start(bin), sample, s)) return;
+      int poor_bin = bin;
+      if (mended || (bin = bin_from_heavy_groups(row, k, bin, s)) == poor_bin) break;
+      empty_lists(s);
+    }
+    if (is_flat(bin, s) && !is_level(s) && sample_from_long_list(row, k, p, bin_start(bin), sample, helpers, s)) return;
   }
-  Tally all = block_total(mine, s.partial[2]);
-  filter.most_allowance = filter.p * all.heaviest;
-  filter.least_allowance = filter.p * (filter.k == EVERY_TOKEN ? all.heaviest : all.lightest);
+  int token = sample_by_rejection(row, k, p, bin, random, helpers, s);
+  if (threadIdx.x == 0) *sample = token;
 }
 
 // In a CUDA graph the arguments never change, so each row counts its replays in `replays` and adds them to the offset.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) CLUSTER_DIMS
     sample(const float* probs, long long row_stride, int vocab_size, const int* top_k, const float* top_p,
            long long* samples, unsigned long long key, unsigned long long offset, unsigned long long* replays) {
-  __shared__ Shared s;
+  __shared__ Shared shared;
+  Shared& s = opaque_shared(shared);
   int index = blockIdx.x / CLUSTER;
-  Row row = {probs + index * row_stride, vocab_size};
+  Row row = {opaque_global(probs + index * row_stride), unsigned(vocab_size)};
   int k = TOP_K ? top_k[index] : 0;
   float p = TOP_P ? top_p[index] : 1.f;
   unsigned long long replay = replays ? replays[index] : 0;
+  RandomStream random = {key, offset + replay};
   float middle_prob = row.at(row.size / 64 * 32 + threadIdx.x % 32);
-  summarise(row, s);
-  Helpers helpers = {looks_flat(middle_prob, row)};
+  summarise(row, s, [&] {
+    if (blockIdx.x % CLUSTER) return;
+    if (TOP_K) clear_for_top_k(s);
+    make_noise(random, 0, s);
+  });
+
+  k = 0 < k && k < vocab_size ? k : EVERY_TOKEN;
+  p = p >= 1.f ? ALL_MASS : fmaxf(p, 0.f);
+  // A list takes the first block long, and its helpers would keep waiting rows off the card meanwhile.
+  bool in_the_way = TOP_K && k <= LISTED_TOKENS && gridDim.x > RESIDENT_BLOCKS;
+  Helpers helpers = {looks_flat(middle_prob, row) && !in_the_way};
   if (blockIdx.x % CLUSTER) return helpers.standing_by ? serve(row, s) : void();
 
-  k = 0 < k && k < row.size ? k : EVERY_TOKEN;
-  p = p >= 1.f ? ALL_MASS : fmaxf(p, 0.f);
-  if (threadIdx.x == 0) s.num_listed = s.num_shortlisted = 0;
-  if (TOP_K) s.histogram.clear();
-  RandomStream random = {key, offset + replay};
-  uint4 words = random.words(threadIdx.x);
-  asm volatile("" : "+r"(words.x), "+r"(words.y), "+r"(words.z), "+r"(words.w));  // computed while the others finish
-  if (CLUSTER > 1) __syncthreads();
   s.inbox.wait();
-
-  int bin = k <= GROUPS ? bin_of_maximum(k, s) : 0;
-  float bound = bin_start(bin);
-  int token = TOP_K ? sample_from_shortlist(row, k, p, bound, random, s) : UNDECIDED;
-  if (TOP_K && token == UNDECIDED && k <= LISTED_TOKENS && is_flat(bound, s) && !is_level(s))
-    token = sample_from_long_list(row, k, p, bound, words, helpers, s);
-  if (token == UNDECIDED) {
-    Filter filter = {k, p, p, p, __float_as_int(bound), 0x7f800000};
-    if (TOP_K && TOP_P && p < 1.f) bound_allowance(filter, bin, s);
-    token = sample_by_rejection(row, filter, bound, random, words, helpers, s);
-  }
-  if (helpers.standing_by) s.crew.dismiss();
-  if (threadIdx.x == 0) samples[index] = token;
   if (threadIdx.x == 0 && replays) replays[index] = replay + 1;
+  finish(row, k, p, random, samples + index, helpers, s);
+  if (helpers.standing_by) s.crew.dismiss();
 }

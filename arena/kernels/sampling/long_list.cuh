@@ -43,14 +43,14 @@ __device__ int largest_bits(Shared& s) {
   unsigned top = 0;
   for (int i = 0; i < OWNED; ++i) top = max(top, __float_as_uint(s.summary[i * THREADS + threadIdx.x].x));
   top = __reduce_max_sync(FULL_WARP, top);
-  if (threadIdx.x % 32 == 0) s.finalists[1][threadIdx.x / 32].x = top;
+  if (threadIdx.x % 32 == 0) s.extremes[1][threadIdx.x / 32].x = top;
   __syncthreads();
-  return __reduce_max_sync(FULL_WARP, s.finalists[1][threadIdx.x % WARPS].x);
+  return __reduce_max_sync(FULL_WARP, s.extremes[1][threadIdx.x % WARPS].x);
 }
 
-// `bound` is at most the k-th largest token. UNDECIDED if a sampled level proves too high, or ties make the list too long.
+// `bound` is at most the k-th largest token. Fails if a sampled level proves too high, or ties make the list too long.
 // That depends on the row alone, so it biases nothing.
-__device__ int sample_from_long_list(Row row, int k, float p, float bound, uint4 words, Helpers& helpers, Shared& s) {
+__device__ bool sample_from_long_list(Row row, int k, float p, float bound, long long* sample, Helpers& helpers, Shared& s) {
   LongList list = {row};
   int high = largest_bits(s), cut = __float_as_int(bound);
 #pragma unroll 1
@@ -58,11 +58,10 @@ __device__ int sample_from_long_list(Row row, int k, float p, float bound, uint4
     if (sampled) cut = max(likely_level(row, k, s), cut);
     list.count = helpers.list(row, __int_as_float(cut), s);
     if (k <= list.count && list.count <= LISTED_TOKENS) break;
-    if (sampled) return UNDECIDED;
+    if (sampled) return false;
   }
 
-  // Top-k's cut by count, and then top-p's by mass. One loop serves both, since code that runs once costs mostly
-  // the time to fetch it.
+  // Top-k's cut by count, and then top-p's by mass.
   float scale = 0.f;
 #pragma unroll 1
   for (int goal = k;; goal = int(p * UNIT) + 1) {
@@ -70,7 +69,7 @@ __device__ int sample_from_long_list(Row row, int k, float p, float bound, uint4
     if (scale != 0.f) break;
     float mass = 0.f;
     list.for_each([&](float prob, int) { mass += __float_as_int(prob) >= cut ? prob : 0.f; });
-    scale = __fdividef(UNIT, block_sum(mass, s.sums[1]));
+    scale = __fdividef(UNIT, block_total({0, mass}, s.partial).mass);
     if (!TOP_P || p >= 1.f || scale == 0.f) break;
   }
 
@@ -82,5 +81,8 @@ __device__ int sample_from_long_list(Row row, int k, float p, float bound, uint4
     if (__float_as_int(prob) >= cut) atomicAdd(masses + token / GROUP_SIZE, __float2int_rn(prob * scale));
   });
   __syncthreads();
-  return draw_token(row, [&](int group) { return float(masses[group]); }, __int_as_float(cut - 1), words, s).index;
+  auto group_weight = [&](int group) { return float(masses[group]); };
+  weigh_runs(group_weight, s);
+  if (threadIdx.x < 32) *sample = draw_token(row, group_weight, __int_as_float(cut - 1), s).id;
+  return true;
 }

@@ -1,97 +1,66 @@
-// Reading many groups again, alone or with the crew.
+// Reading many groups again.
 
-// Whether the crew stands by. All its warps judge the same line, and so agree without a message.
-__device__ bool looks_flat(float middle_prob, Row row) {
-  return CLUSTER > 1 && __popc(__ballot_sync(FULL_WARP, middle_prob * row.size > 0.005f)) >= 12;
-}
-
-// Calls put(slot, token) on the tokens of `count` groups that reach a bound, while the counter leaves room.
-template <int BATCH, class Group, class Put>
-__device__ void gather(Row row, float bound, Group group_at, unsigned count, int* counter, int room, Put put) {
-  auto first_of = [&](unsigned line) {
-    return (line < count * LINES ? group_at(line / LINES) : GROUPS) * GROUP_SIZE + line % LINES * 32 + threadIdx.x % 8 * 4;
-  };
+// Calls put(slot, token, prob) on the tokens of `count` groups that reach a bound, while there is room.
+// reserve(items) is for a whole warp, and gives each lane its first slot.
+template <class Group, class Reserve, class Put>
+__device__ void gather(Row row, float bound, Group group_at, unsigned count, int room, Reserve reserve, Put put) {
+  constexpr int BATCH = 4;  // lines for a team
 #pragma unroll 1
-  for (unsigned start = threadIdx.x / 32 * 4; start < count * LINES; start += BATCH * TEAMS) {
-    unsigned line = start + threadIdx.x % 32 / 8, hits = 0;
-    float4 v[BATCH];
+  for (unsigned start = threadIdx.x / 32 * 4; start * BATCH < count * LINES; start += TEAMS) {
+    unsigned unit = start + threadIdx.x % 32 / 8, firsts[BATCH], hits = 0;
+    float probs[4 * BATCH];
 #pragma unroll
-    for (int i = 0; i < BATCH; ++i) v[i] = row.four_at(first_of(line + i * TEAMS));
+    for (int i = 0; i < BATCH; ++i) {
+      unsigned line = unit * BATCH + i, slot = LINES == BATCH ? unit : line / LINES;
+      unsigned first = (slot < count ? group_at(slot) : GROUPS) * GROUP_SIZE + threadIdx.x % 8 * 4;
+      float4 v = row.four_at(first, line % LINES * 32);
+      memcpy(probs + 4 * i, &v, sizeof(v));
+      firsts[i] = first + line % LINES * 32;
+    }
 #pragma unroll
-    for (int n = 0; n < 4 * BATCH; ++n) mark(hits, n, (&v[n / 4].x)[n % 4] >= bound);
+    for (int n = 0; n < 4 * BATCH; ++n) mark(hits, n, probs[n] >= bound);
+    int slot = reserve(__popc(hits));
+    if (slot + __popc(hits) > room) hits = 0;
 #pragma unroll 1
-    for (int slot = reserve(counter, __popc(hits)); hits && slot < room; ++slot) {
+    for (; hits; ++slot) {
       unsigned n = take_highest(hits);
-      put(slot, first_of(line + n / 4 * TEAMS) + n % 4);
+      put(slot, pick<BATCH>(firsts, n / 4) + n % 4, pick<4 * BATCH>(probs, n));
     }
   }
 }
 
-// Lists the tokens that reach a bound, by this block alone. Returns their number, which is more than `room` if they did
-// not fit. Both lists must be empty.
-__device__ int list_tokens(Row row, float bound, int room, Shared& s) {
-  int listed = list_groups(bound, s);
-  if (listed > room) return listed;
-  auto put = [](int slot, int token) { listed_tokens[slot] = token; };
-  gather<4>(row, bound, [&](unsigned slot) { return s.listed[slot]; }, listed, &s.num_shortlisted, room, put);
+// Calls put as `gather` does, on the listed groups and in this block alone. Returns the number of tokens that reach the bound.
+template <class Put>
+__device__ int gather_listed(Row row, float bound, int listed, int room, Put put, Shared& s) {
+  auto reserve = [&](int items) { return items ? fetch_add(&s.num_shortlisted, items) : 0; };
+  gather(row, bound, [&](unsigned slot) { return s.listed[slot]; }, listed, room, reserve, put);
   __syncthreads();
   return s.num_shortlisted;
 }
 
-__device__ int own_group(unsigned n) { return n * CLUSTER + blockIdx.x % CLUSTER; }
+// Which groups `weigh_alone` reads, and whether their sums then count only the tokens above the level.
+enum class Reading { UNCLEAR, ALL, ALL_AND_RAISE_BAR };
 
-// A block's part of an order to list.
-__device__ void list_own(Row row, float level, Shared& s) {
-  int bytes = 0;
-  auto put = [&](int slot, int token) { s.crew.reports.send(0, listed_tokens + slot, token), bytes += sizeof(token); };
-  gather<4>(row, level, own_group, GROUPS / CLUSTER, of_block(&s.num_shortlisted, 0), LISTED_TOKENS, put);
-  s.crew.report(bytes);
-}
-
-// And of one to weigh. Each group's sum then counts only the tokens above the level.
-__device__ void weigh_own(Row row, float level, Shared& s) {
-  float mass = 0.f;
-  int count = 0, bytes = 0;
+// The tokens above a level, by this block alone. UNCLEAR goes by the sums, so the bar must not be above the level.
+__device__ Tally weigh_alone(Row row, float level, Reading reading, Shared& s) {
+  empty_lists(s);
+  Tally mine = {};
+  auto needs_reading = [&](float2 summary) {
+    float rest = summary.y * (1.f + GROUP_SIZE * 0x1p-22f) - summary.x;  // the factor covers rounding
+    if (reading != Reading::UNCLEAR || rest >= level) return summary.x > level;
+    mine.add_if_above(summary.x, level);
+    return false;
+  };
+  int listed = list_groups(needs_reading, s);
 #pragma unroll 1
-  for (int n = threadIdx.x / 8; n < GROUPS / CLUSTER; n += TEAMS) {
-    float sum = 0.f;
-    row.read(own_group(n), [&](float p) { add_if_above(p, level, sum, count); });
-    mass += sum, sum = warp_sum<8>(sum);
-    if (threadIdx.x % 8 == 0) s.crew.reports.send(0, &s.summary[own_group(n)].y, sum), bytes += sizeof(sum);
+  for (int start = threadIdx.x / 32 * 4; start < listed; start += TEAMS) {
+    int slot = start + threadIdx.x % 32 / 8, group = slot < listed ? s.listed[slot] : GROUPS;
+    Tally own = {};
+    row.read(group, [&](float p) { own.add_if_above(p, level); });
+    mine.count += own.count, mine.mass += own.mass;
+    if (reading != Reading::ALL_AND_RAISE_BAR) continue;
+    float sum = warp_sum<8>(own.mass);
+    if (threadIdx.x % 8 == 0 && slot < listed) s.summary[group].y = sum;
   }
-  Tally of_warp = warp_total<32>({count, 0, mass, 0.f});
-  if (threadIdx.x % 32 == 0) s.crew.reports.send(0, s.parts + s.crew.warp(), {of_warp.lightest, of_warp.fewest}), bytes += sizeof(Choice);
-  s.crew.report(bytes);
+  return block_total(mine, s.partial);
 }
-
-__device__ void serve(Row row, Shared& s) {
-  s.crew.serve([&](Order order) { TOP_K && order.task == Order::LIST ? list_own(row, order.level, s) : weigh_own(row, order.level, s); });
-}
-
-// The first block's end. A barrier must come before each call.
-struct Helpers {
-  bool standing_by;
-  int orders = 0;
-
-  __device__ int list(Row row, float level, Shared& s) {
-    if (threadIdx.x == 0) s.num_listed = s.num_shortlisted = 0;
-    __syncthreads();
-    if (!standing_by) return list_tokens(row, level, LISTED_TOKENS, s);
-    s.crew.give({Order::LIST, level});
-    list_own(row, level, s);
-    s.crew.reports.wait(orders++);
-    return s.num_shortlisted;
-  }
-
-  // Needs them standing by.
-  __device__ Tally weigh(Row row, float level, Shared& s) {
-    s.crew.give({Order::WEIGH, level});
-    weigh_own(row, level, s);
-    s.crew.reports.wait(orders++);
-    Tally mine = {};
-#pragma unroll
-    for (int i = threadIdx.x % 32, n = 0; n < REPORTS; i += 32, n += 32) mine.fewest += s.parts[i].index, mine.lightest += s.parts[i].weight;
-    Tally all = warp_total<32>(mine);
-    return {all.fewest, all.fewest, all.lightest, all.lightest};
-  }
-};

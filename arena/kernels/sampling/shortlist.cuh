@@ -1,46 +1,67 @@
 // Small k: gather the few tokens that reach a lower bound on the cut, one to a thread, and race them.
 
-constexpr int UNDECIDED = -1;
-
-// This thread's probability if both filters keep it, and else 0. Spare threads share the comparisons.
-__device__ float filtered(float mine, unsigned shortlisted, int k, float p, Shared& s) {
-  reinterpret_cast<float*>(s.shortlist_probs)[threadIdx.x] = mine;
-  __syncthreads();
-  unsigned bits = 32 - __clz(max(shortlisted, THREADS / 4) - 1), slot = threadIdx.x & (1 << bits) - 1, sharers = THREADS >> bits;
-  float prob = reinterpret_cast<float*>(s.shortlist_probs)[slot], mass = 0.f;
-  int larger = 0;
+// Whether both filters keep the token in this thread's slot. Four lanes share a token's comparisons.
+// The mass above the largest refused token is what top-k keeps, and the empty slot after the last is always refused.
+__device__ bool passes_both_filters(int own_slot, int count, int k, float p, Shared& s) {
+  __builtin_assume(count > 0);
 #pragma unroll 1
-  for (unsigned i = threadIdx.x >> bits; 4 * i < shortlisted && slot < shortlisted; i += sharers) {
-    float4 v = s.shortlist_probs[i];
-    for (int n = 0; n < 4; ++n) add_if_above((&v.x)[n], prob, mass, larger);
-  }
-  s.parts[threadIdx.x] = {mass, larger};
-  __syncthreads();
+  for (int first = threadIdx.x / 32 * 8; first <= count; first += THREADS / 4) {
+    int slot = first + threadIdx.x % 32 / 4;
+    float prob = reinterpret_cast<float*>(s.shortlist_probs)[slot], larger = 0.f, mass = 0.f;
+#pragma unroll 1
+    for (int i = 0; 4 * i < count; i += 8) {
+      float4 others[] = {s.shortlist_probs[i + threadIdx.x % 4], s.shortlist_probs[i + 4 + threadIdx.x % 4]};
 #pragma unroll
-  for (unsigned i = 1; i < 4; ++i)
-    if (i < sharers) mass += s.parts[slot + (i << bits)].weight, larger += s.parts[slot + (i << bits)].index;
-  if (larger >= k) mine = 0.f;
-  return mass <= p * block_sum(mine, s.sums[1]) ? mine : 0.f;
+      for (int n = 0; n < 8; ++n) {
+        float other = (&others[n / 4].x)[n % 4], above = other > prob;
+        larger += above, mass += above * other;
+      }
+    }
+    larger = warp_sum<4>(larger), mass = warp_sum<4>(mass);
+    if (threadIdx.x % 4) continue;
+    s.masses_above[slot] = larger < k ? mass : ALL_MASS;
+    if (larger >= k) atomicMin(&s.top_k_mass + threadIdx.y, __float_as_uint(mass));  // threadIdx.y as in fetch_add
+  }
+  __syncthreads();
+  return s.masses_above[own_slot] <= p * __uint_as_float(s.top_k_mass);
 }
 
-// UNDECIDED when too many tokens reach the bound. That depends on the row alone, so it biases nothing.
-__device__ int sample_from_shortlist(Row row, int k, float p, float bound, RandomStream random, Shared& s) {
-  if (k > THREADS / 2 || bound == 0.f) return UNDECIDED;
-  int shortlisted = list_tokens(row, bound, THREADS, s);
-  if (shortlisted > THREADS) return UNDECIDED;
-  Choice mine = {0.f, 0};
-  float speed = 0.f;
-  if (threadIdx.x < shortlisted) {
-    int token = listed_tokens[threadIdx.x];
-    mine = {row.at(token), token};
-    // Keyed by the token: the order of the list differs from run to run, and a seed must repeat its draw.
-    speed = speed_of(random.words(1u << 31 | token).x);
-  }
-  if (TOP_P) return race(mine, filtered(mine.weight, shortlisted, k, p, s), speed, s.finalists[0]).index;
-  for (float weight = mine.weight;;) {
-    // Striking out losers and keeping the speeds leaves a fair race among the rest.
-    Choice winner = race(mine, weight, speed, s.finalists[0]);
-    if (__syncthreads_count(weight > winner.weight) < k) return winner.index;
-    if (weight <= winner.weight) weight = 0.f;
+__device__ Runner fastest_of_warp(Runner mine) {
+  unsigned pace = __reduce_max_sync(FULL_WARP, mine.pace);
+  return {pace, __reduce_max_sync(FULL_WARP, mine.pace == pace ? mine.prob_bits : 0)};
+}
+
+// A barrier must come between two calls.
+__device__ Runner fastest_of_block(Runner mine, Shared& s) {
+  mine = fastest_of_warp(mine);
+  if (threadIdx.x % 32 == 0) s.finalists[threadIdx.x / 32] = mine;
+  __syncthreads();
+  return fastest_of_warp(s.finalists[threadIdx.x % WARPS]);
+}
+
+// Fails when too many tokens reach the bound. That depends on the row alone, so it biases nothing. Both lists must be empty.
+__device__ bool sample_from_shortlist(Row row, int k, float p, float bound, long long* sample, Shared& s) {
+  float* probs = reinterpret_cast<float*>(s.shortlist_probs);
+  probs[threadIdx.x] = 0.f;
+  int listed = list_groups([&](float2 summary) { return summary.x >= bound; }, s);
+  if (listed >= SHORTLISTED) return false;
+  auto put = [&](int slot, int token, float prob) { s.shortlist_tokens[slot] = token, probs[slot] = prob; };
+  int count = gather_listed(row, bound, listed, SHORTLISTED - 1, put, s);
+  if (count >= SHORTLISTED) return false;
+
+  int slot = THREADS - 1 - threadIdx.x, token = 0;  // the last warps have the least to compare
+  float prob = probs[slot];
+  unsigned pace = 0;
+  if (slot < count) token = s.shortlist_tokens[slot], pace = pace_of(prob, speed_of_token(token, s));
+  bool filtered = TOP_P && p < 1.f;
+  if (filtered && !passes_both_filters(slot, count, k, p, s)) pace = 0;
+  while (true) {
+    Runner winner = fastest_of_block({pace, __float_as_uint(prob)}, s);
+    bool is_larger = __float_as_uint(prob) > winner.prob_bits;
+    if (filtered || __syncthreads_count(is_larger) < k) {
+      if (pace == winner.pace && __float_as_uint(prob) == winner.prob_bits) *sample = token;
+      return true;
+    }
+    if (!is_larger) pace = 0;  // striking out losers and keeping the speeds leaves a fair race among the rest
   }
 }

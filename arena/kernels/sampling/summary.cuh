@@ -10,80 +10,103 @@ struct __align__(8) Order {
   __device__ bool dismisses() const { return task == DISMISS; }
 };
 
+// In a race.
+struct __align__(8) Runner {
+  unsigned pace, prob_bits;
+};
+
+constexpr int PROPOSALS = 4;  // one for each of a multiprocessor's schedulers, so they take as long as one
+constexpr int SHORTLISTED = THREADS;
+
 struct Shared {
-  float2 summary[GROUPS];  // maximum, and sum above the current bar
+  __align__(16) float2 summary[GROUPS];  // maximum, and sum above the current bar
   int listed[GROUPS];
-  float4 shortlist_probs[THREADS / 4];
+  float4 shortlist_probs[SHORTLISTED / 4];
+  int shortlist_tokens[SHORTLISTED];
   union {
     Histogram histogram;
-    Choice parts[THREADS];  // of a sum over the block or the crew: a mass and a count
+    Tally reports[REPORTS];
+    float masses_above[SHORTLISTED];
   };
-  uint4 finalists[2][WARPS];
-  Tally partial[3][WARPS];
-  float sums[2][WARPS];
-  int num_listed, num_shortlisted;
+  float4 noise[PROPOSALS * 32];
+  uint2 token_key;
+  Token proposals[PROPOSALS];
+  Bounds bounds[PROPOSALS + 2];  // above each proposal, and on both sides of top-k's cut
+  float of_runs[32];
+  Runner finalists[WARPS];
+  uint2 extremes[2][WARPS];
+  Tally partial[WARPS];
+  int num_listed, num_shortlisted, bin;
+  unsigned top_k_mass;
   Inbox inbox;
   Crew<Order> crew;
 };
 
 extern __shared__ int listed_tokens[];
 
-__device__ void summarise(Row row, Shared& s) {
-  constexpr int STEPS = GROUPS / (CLUSTER * TEAMS);
-  constexpr int AT_ONCE = STEPS < 2 ? STEPS : 2;
+// Calls meanwhile() while the first loads are on their way.
+template <class Work>
+__device__ void summarise(Row row, Shared& s, Work meanwhile) {
+  constexpr int STEPS = GROUPS / (CLUSTER * TEAMS), MOST_LOADS = 10;
+  constexpr int HELD = LINES < MOST_LOADS ? LINES : MOST_LOADS, AT_ONCE = STEPS > 1 && 2 * LINES <= MOST_LOADS ? 2 : 1;
   int first = blockIdx.x % CLUSTER * TEAMS + threadIdx.x / 8;
-  if (threadIdx.x == 0) s.inbox.open_for_bytes(sizeof(s.summary));
-  if (threadIdx.x == 32) s.crew.open();
-  announce_inboxes();
 #pragma unroll 1
   for (int step = 0; step < STEPS; step += AT_ONCE) {
-    float top[AT_ONCE] = {}, sum[AT_ONCE] = {};
+    float4 held[AT_ONCE][HELD];
 #pragma unroll
-    for (int i = 0; i < AT_ONCE; ++i)
-      row.read(first + (step + i) * CLUSTER * TEAMS, [&](float p) { top[i] = fmaxf(top[i], p), sum[i] += p; });
-    if (step == 0) await_inboxes();
+    for (int n = 0; n < AT_ONCE * HELD; ++n) held[n / HELD][n % HELD] = row.four_of(first + (step + n / HELD) * CLUSTER * TEAMS, n % HELD);
+    if (step == 0) {
+      if (threadIdx.x == THREADS - 32) s.inbox.open_for_bytes(sizeof(s.summary));
+      if (threadIdx.x == THREADS - 64) s.crew.open();
+      announce_inboxes();
+      meanwhile();
+      await_inboxes();
+    }
+    // From a constant, the compiler would begin the sums above, and wait there for the loads.
+    float zero = __uint_as_float(opaque_uniform(0));
 #pragma unroll
     for (int i = 0; i < AT_ONCE; ++i) {
-      top[i] = warp_max<8>(top[i]), sum[i] = warp_sum<8>(sum[i]);
-      if (threadIdx.x % 8 == 0) s.inbox.send(0, &s.summary[first + (step + i) * CLUSTER * TEAMS], {top[i], sum[i]});
+      int group = first + (step + i) * CLUSTER * TEAMS;
+      float top = zero, sum = zero;
+      auto add = [&](float p) { top = fmaxf(top, p), sum += p; };
+#pragma unroll
+      for (float4 v : held[i]) add(v.x), add(v.y), add(v.z), add(v.w);
+      row.read(group, add, HELD);
+      top = warp_max<8>(top), sum = warp_sum<8>(sum);
+      if (threadIdx.x % 8 == 0) s.inbox.send(0, &s.summary[group], {top, sum});
     }
   }
 }
 
-// Lists the groups that reach a bound, and returns their number. The list must be empty.
-__device__ int list_groups(float bound, Shared& s) {
-  for (int i = 0; i < OWNED; ++i) {
-    int group = i * THREADS + threadIdx.x;
-    if (s.summary[group].x >= bound) s.listed[atomicAdd(&s.num_listed, 1)] = group;
-  }
+// Lists the groups whose summary is wanted, and returns their number. The list must be empty.
+template <class Wanted>
+__device__ int list_groups(Wanted wanted, Shared& s) {
+  bool own[OWNED];
+  int count = 0, slot = 0;
+  for (int i = 0; i < OWNED; ++i) count += own[i] = wanted(s.summary[i * THREADS + threadIdx.x]);
+  if (count) slot = fetch_add(&s.num_listed, count);
+  for (int i = 0; i < OWNED; ++i)
+    if (own[i]) s.listed[slot++] = i * THREADS + threadIdx.x;
   __syncthreads();
   return s.num_listed;
 }
 
-// A group by its weight, and then one of its tokens above `bar`.
-template <class Weight>
-__device__ Choice draw_token(Row row, Weight group_weight, float bar, uint4 words, Shared& s) {
-  int start = draw<OWNED>(group_weight, DrawNoise(words.x, words.y), s.finalists[0]).index * GROUP_SIZE;
-  if (threadIdx.x == 0) s.num_listed = 0;
-  auto token_weight = [&](int i) {
-    float p = i < GROUP_SIZE ? row.at(start + i) : 0.f;
-    return p > bar ? p : 0.f;
-  };
-  Choice token = draw<(GROUP_SIZE + THREADS - 1) / THREADS>(token_weight, DrawNoise(words.z, words.w), s.finalists[1]);
-  return {token.weight, start + token.index};
+__device__ void empty_lists(Shared& s) {
+  if (threadIdx.x == 0) s.num_listed = s.num_shortlisted = 0;
+  __syncthreads();
 }
 
-// Bins of 1/32 of an octave, from 2^-31 to 2.
-constexpr int LOWEST_BITS = 0x30000000, BIN_SHIFT = 18;
-
-__device__ float bin_start(int bin) { return bin ? __int_as_float(LOWEST_BITS + (bin << BIN_SHIFT)) : 0.f; }
-
-// The bin of the k-th largest maximum, whose start is a lower bound on the k-th largest token. Needs a clear histogram.
-__device__ int bin_of_maximum(int k, Shared& s) {
-  for (int i = 0; i < OWNED; ++i) {
-    int bits = __float_as_int(s.summary[i * THREADS + threadIdx.x].x);
-    s.histogram.add(min(max(bits - LOWEST_BITS, 0) >> BIN_SHIFT, 1023));
+// For a warp by itself.
+__device__ Bounds bounds_above(float level, Shared& s) {
+  Bounds mine = {};
+  auto add = [&](float top, float sum) {
+    float above = top > level;
+    mine.maxima.count += top > level, mine.maxima.mass += above * top, mine.heaviest += above * sum;
+  };
+#pragma unroll
+  for (int i = 0; i < GROUPS / 64; ++i) {
+    float4 two = reinterpret_cast<float4*>(s.summary)[i * 32 + threadIdx.x % 32];
+    add(two.x, two.y), add(two.z, two.w);
   }
-  __syncthreads();
-  return s.histogram.find(k);
+  return {warp_total(mine.maxima), warp_sum(mine.heaviest)};
 }

@@ -1,6 +1,6 @@
 // Two ways to cut a range of keys into bins. In both, the outer bins take all that lies beyond the others.
 
-constexpr int BIN_BITS = CLUSTER <= 2 ? 10 : CLUSTER == 4 ? 9 : 8;
+constexpr int BIN_BITS = CLUSTER <= 2 ? 10 : CLUSTER == 4 && LOADS > 1 ? 9 : 8;
 constexpr unsigned BINS = 1 << BIN_BITS;  // each block sends them to all
 constexpr unsigned ZERO_KEY = 0x80000000u;
 

@@ -52,9 +52,11 @@ struct Candidates {
       if (round + 2 < row.rounds()) row.read(round + 2, v);
       int slot = reserve(&count, __popc(hits));
       if (slot + __popc(hits) > CAPACITY) return;
+      Columns columns = row.columns(round);
+      columns.first = opaque(columns.first);
 #pragma unroll 1
       while (hits) {
-        unsigned n = take_highest(hits), column = row.column(round, n);
+        unsigned n = take_highest(hits), column = columns(n);
         listed[slot++] = {key_of((&stash[n / 4][threadIdx.x].x)[n % 4]) & -(column < row.length), column};
       }
     };

@@ -58,19 +58,20 @@ __device__ Range range_of_held(const unsigned (&keys)[HELD], unsigned length, un
 extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) CLUSTER_DIMS
     select_top_k(const float* logits, long long row_stride, long long column_stride, long long columns,
                  const int* seq_lens, long long next_n, long long top_k, int* indices) {
-  __shared__ Shared s;
+  __shared__ Shared shared;
+  Shared& s = opaque_shared(shared);
   int index = blockIdx.x / CLUSTER, k = top_k, steps = next_n;
+  int length = __ldg(seq_lens + (steps == 1 ? index : index / steps));
   // The first loads start before the length is known.
-  Row row = {logits + index * row_stride, column_stride, unsigned(columns)};
+  Row row = {opaque_global(logits + index * row_stride), column_stride, unsigned(columns)};
   float held[HELD], next[HELD];
   row.read(0, held);
-  int length = __ldg(seq_lens + (steps == 1 ? index : index / steps));
   if (threadIdx.x == 128) s.inbox.open_for_bytes(sizeof(s.offers));
   s.exchange.open();
   announce_inboxes();
   if (!SHORT) candidates->clear();
   __syncthreads();
-  indices += index * top_k;
+  indices = opaque_global(indices + index * top_k);
   if (steps > 1) length += index % steps + 1 - steps;
   row.length = length = min(max(length, 0), int(columns));
   if (length <= k) {
@@ -86,9 +87,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) CLUSTER_DI
     unsigned keys[HELD];
     row.to_keys(0, held, keys);
     range = range_of_held(keys, length, k, s);
-    if (selector.select(range, [&](auto visit) { visit(keys, [&](int n) { return row.column(0, n); }); })) return;
+    if (selector.select(range, [&](auto visit) { visit(keys, Columns{opaque(row.columns(0).first), ROUND / LOADS}); })) return;
   } else {
     row.read(1, next);
+    if (CLUSTER > 1) row.prefetch(2), row.prefetch(3);  // no other block keeps memory busy during the estimate
     range = candidates->estimate(held, row, k);
     offer(range, s);
     bool all_fit = candidates->list(held, next, row, value_of(range.low));

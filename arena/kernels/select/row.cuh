@@ -2,11 +2,19 @@
 
 #include "memory.cuh"
 #include "numeric.cuh"
+#include "opaque.cuh"
 
 constexpr int HELD = 4 * LOADS;                  // values for a thread in one round
 constexpr int ROUND = HELD * THREADS * CLUSTER;  // values
 constexpr int SPAN = 128 * CLUSTER;              // columns, which one load of one warp in each block covers
 constexpr unsigned LOWEST_KEY = 0x007fffffu;     // of -inf. A key of 0 stands for nothing
+
+// The columns of a thread's values in one round.
+struct Columns {
+  unsigned first, between_loads;
+
+  __device__ unsigned operator()(unsigned n) const { return first + n / 4 * between_loads + n % 4; }
+};
 
 // Blocks take the lines of a span in turn, and rounds take the spans. Both orders are rotated by a hash, so that a
 // block's first round is a fair sample of the row even if its large values are bunched or periodic.
@@ -17,22 +25,23 @@ struct Row {
 
   __device__ unsigned rounds() const { return SHORT ? 1 : (length + ROUND - 1) / ROUND; }
 
-  __device__ unsigned column(unsigned round, unsigned n) const {
+  __device__ Columns columns(unsigned round) const {
     unsigned warp = threadIdx.x / 32, lane = threadIdx.x % 32;
     unsigned span = round + __umulhi(warp * 0x9E3779B9u, rounds());
     if (span >= rounds()) span -= rounds();
     unsigned line = lane / 8 * CLUSTER + (blockIdx.x + __umulhi(warp * 0x6A09E667u, CLUSTER)) % CLUSTER;
-    return (warp * rounds() + span) * SPAN + line * 32 + lane % 8 * 4 + n / 4 * (rounds() * ROUND / LOADS) + n % 4;
+    return {opaque(warp * rounds() * SPAN + line * 32 + lane % 8 * 4) + span * SPAN, rounds() * (ROUND / LOADS)};
   }
 
   // NaN, which reaches no threshold, past the end. With ALIGNED, a load that straddles the end is whole.
   __device__ void read(unsigned round, float (&v)[HELD]) const {
+    Columns column = columns(round);
 #pragma unroll
     for (int n = 0; n < HELD; n += 4) {
-      unsigned first = column(round, n);
+      unsigned first = column(n);
       float nan = __int_as_float(0x7fffffff);
       if (ALIGNED) {
-        float4 four = load_four(values + first, first, length, nan);
+        float4 four = load_four(values + column.first + n / 4 * column.between_loads, first, length, nan);
         v[n] = four.x, v[n + 1] = four.y, v[n + 2] = four.z, v[n + 3] = four.w;
       } else {
         for (int i = 0; i < 4; ++i) v[n + i] = first + i < length ? __ldg(values + (first + i) * step) : nan;
@@ -40,12 +49,20 @@ struct Row {
     }
   }
 
+  // The eight lanes of a line take half a line of each load.
+  __device__ void prefetch(unsigned round) const {
+    Columns column = columns(round);
+    unsigned lane = threadIdx.x % 8, first = column(lane / 2 * 4) - 4 * lane + lane % 2 * 16;
+    if (ALIGNED && round < rounds() && lane / 2 < LOADS && first < length) prefetch_l2(values + first);
+  }
+
   __device__ void to_keys(unsigned round, const float (&v)[HELD], unsigned (&keys)[HELD]) const {
 #pragma unroll
     for (int n = 0; n < HELD; ++n) keys[n] = key_of(v[n]);
-    if (column(round, HELD - 1) < length) return;
+    Columns column = columns(round);
+    if (column(HELD - 1) < length) return;
 #pragma unroll
-    for (int n = 0; n < HELD; ++n) keys[n] &= -(column(round, n) < length);
+    for (int n = 0; n < HELD; ++n) keys[n] &= -(column(n) < length);
   }
 
   // This block's share of the row, in the form that a Selector takes.
@@ -58,7 +75,7 @@ struct Row {
       unsigned keys[HELD];
       to_keys(round, v, keys);
       if (round + 1 < rounds()) read(round + 1, v);
-      visit(keys, [&](int n) { return column(round, n); });
+      visit(keys, columns(round));
     }
   }
 };
