@@ -68,3 +68,14 @@ def test_a_run_of_its_own_wins(submit):
         "mine", "def make_run(*_):\n    1 / 0\ndef run(x, w, n, factor, seed):\n    return x * w * n[:, None] * factor"
     )
     assert arena.run("toy", device="cpu")[0].timing.plan_us is None
+
+
+@pytest.mark.gpu
+def test_an_adapters_conversion_waits_for_the_kernel_before_it():
+    from arena.adapters.converting import converted
+
+    matrix = torch.randint(9, (700, 4096), device="cuda", dtype=torch.int32)
+    tokens = converted(matrix.sum(1, dtype=torch.int32), torch.int64)
+    assert (tokens.dtype, tokens.tolist()) == (torch.int64, matrix.sum(1).tolist())
+    lse = matrix.float().T
+    assert torch.equal(converted(lse, lse.dtype, 0.5), lse / 2)

@@ -31,37 +31,54 @@ __device__ Runner fastest_of_warp(Runner mine) {
   return {pace, __reduce_max_sync(FULL_WARP, mine.pace == pace ? mine.prob_bits : 0)};
 }
 
-// A barrier must come between two calls.
-__device__ Runner fastest_of_block(Runner mine, Shared& s) {
-  mine = fastest_of_warp(mine);
-  if (threadIdx.x % 32 == 0) s.finalists[threadIdx.x / 32] = mine;
-  __syncthreads();
-  return fastest_of_warp(s.finalists[threadIdx.x % WARPS]);
-}
+// The last warps of the block, which hold the list. The others would only slow them down.
+struct Holders {
+  unsigned warps;
+
+  __device__ static unsigned slot() { return THREADS - 1 - threadIdx.x; }
+
+  __device__ int count(bool wanted) const {
+    int total;
+    asm volatile("{.reg .pred p; setp.ne.u32 p, %2, 0; bar.red.popc.u32 %0, 1, %1, p;}" : "=r"(total) : "r"(32 * warps), "r"(unsigned(wanted)) : "memory");
+    return total;
+  }
+
+  // `count` must come between two calls.
+  __device__ Runner fastest(Runner mine, Shared& s) const {
+    mine = fastest_of_warp(mine);
+    if (threadIdx.x % 32 == 0) s.finalists[slot() / 32] = mine;
+    asm volatile("bar.sync 1, %0;" ::"r"(32 * warps) : "memory");
+    return fastest_of_warp(s.finalists[min(threadIdx.x % 32, warps - 1)]);
+  }
+};
 
 // Fails when too many tokens reach the bound. That depends on the row alone, so it biases nothing. Both lists must be empty.
 __device__ bool sample_from_shortlist(Row row, int k, float p, float bound, long long* sample, Shared& s) {
   float* probs = reinterpret_cast<float*>(s.shortlist_probs);
-  probs[threadIdx.x] = 0.f;
+  if (TOP_P) probs[threadIdx.x] = 0.f;
   int listed = list_groups([&](float2 summary) { return summary.x >= bound; }, s);
   if (listed >= SHORTLISTED) return false;
   auto put = [&](int slot, int token, float prob) { s.shortlist_tokens[slot] = token, probs[slot] = prob; };
   int count = gather_listed(row, bound, listed, SHORTLISTED - 1, put, s);
   if (count >= SHORTLISTED) return false;
 
-  int slot = THREADS - 1 - threadIdx.x, token = 0;  // the last warps have the least to compare
-  float prob = probs[slot];
-  unsigned pace = 0;
-  if (slot < count) token = s.shortlist_tokens[slot], pace = pace_of(prob, speed_of_token(token, s));
+  Holders holders = {(count + 31u) / 32};
+  unsigned slot = Holders::slot(), pace = 0;
+  Token mine = {};
+  if (slot < count) {
+    mine = {probs[slot], s.shortlist_tokens[slot]};
+    pace = __float_as_uint(mine.prob * speed_of_token(mine.id, s));
+  }
   bool filtered = TOP_P && p < 1.f;
   if (filtered && !passes_both_filters(slot, count, k, p, s)) pace = 0;
-  while (true) {
-    Runner winner = fastest_of_block({pace, __float_as_uint(prob)}, s);
-    bool is_larger = __float_as_uint(prob) > winner.prob_bits;
-    if (filtered || __syncthreads_count(is_larger) < k) {
-      if (pace == winner.pace && __float_as_uint(prob) == winner.prob_bits) *sample = token;
-      return true;
+  while (slot / 32 < holders.warps) {
+    unsigned prob_bits = __float_as_uint(mine.prob);
+    Runner winner = holders.fastest({pace, prob_bits}, s);
+    if (filtered || holders.count(prob_bits > winner.prob_bits) < k) {
+      if (pace == winner.pace && prob_bits == winner.prob_bits) *sample = mine.id;
+      break;
     }
-    if (!is_larger) pace = 0;  // striking out losers and keeping the speeds leaves a fair race among the rest
+    if (prob_bits <= winner.prob_bits) pace = 0;  // striking out losers and keeping the speeds leaves a fair race among the rest
   }
+  return true;
 }
