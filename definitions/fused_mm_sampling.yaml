@@ -68,6 +68,7 @@ drawn:
 extra:
   odd-sizes: {vocab_size: 50257, hidden_size: 2880, batch_size: 67, num_samples: 2, return_logits: true, calls: 32}
   b7: {vocab_size: 50257, hidden_size: 2888, batch_size: 7, return_logits: true, calls: 32}
+  b13: {vocab_size: 50257, hidden_size: 2888, batch_size: 13, return_logits: true, calls: 32}
   one-token: {vocab_size: 1, hidden_size: 8, batch_size: 2}
   b130: {vocab_size: 20000, hidden_size: 520, batch_size: 130, greedy_sampling: true, return_logits: true, calls: 16}
   b700: {vocab_size: 3000, hidden_size: 72, batch_size: 700, num_samples: 2, logits: repeated}

@@ -1,15 +1,16 @@
-// One sample for each of up to eight hidden states, which stay in shared memory.
+// One sample for each of up to 16 hidden states, which stay in shared memory.
 //
 // A team of warps loads eight whole rows of weights straight into matrix operands, and its first warp adds their shares and
 // gives each logit a Gumbel. Blocks take their tasks from a counter. So the card reads one narrow window of memory, front
 // to back, and all blocks end together.
 //
-// The launcher defines THREADS, TEAM (warps), LOADS (of 16 bytes, for a thread in one task), GREEDY and LOGITS.
+// The launcher defines THREADS, TEAM (warps), LOADS (of 16 bytes, for a thread in one task), SETS (of eight states),
+// GREEDY and LOGITS.
 
 #include "memory.cuh"
 #include "bids.cuh"
 
-constexpr int WARPS = THREADS / 32, GROUP = 8, TASK = WARPS / TEAM * GROUP;  // a GROUP of tokens meets as many states
+constexpr int WARPS = THREADS / 32, GROUP = 8, TASK = WARPS / TEAM * GROUP;  // a GROUP of tokens meets a set of as many states
 constexpr int PITCH = 4 * (TEAM * LOADS + 1);  // of a state, in pieces of 16 bytes; neighbours start in other banks
 
 // Keeps `piece` as it is unless `wanted`.
@@ -18,10 +19,11 @@ __device__ void load(uint4& piece, const uint4* address, bool wanted) {
                : "+r"(piece.x), "+r"(piece.y), "+r"(piece.z), "+r"(piece.w) : "l"(address), "r"(int(wanted)));
 }
 
-// The instruction has room for 16 states, of which the last eight are zeros.
-__device__ void multiply_add(float4& z, uint2 state, uint2 weights) {
+// z[n] is of two tokens, and of a state of set n.
+__device__ void multiply_add(float2 (&z)[2], uint2 first_set, uint2 second_set, uint2 weights) {
   asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-               : "+f"(z.x), "+f"(z.y), "+f"(z.z), "+f"(z.w) : "r"(state.x), "r"(0), "r"(state.y), "r"(0), "r"(weights.x), "r"(weights.y));
+               : "+f"(z[0].x), "+f"(z[0].y), "+f"(z[1].x), "+f"(z[1].y)
+               : "r"(first_set.x), "r"(second_set.x), "r"(first_set.y), "r"(second_set.y), "r"(weights.x), "r"(weights.y));
 }
 
 // With zeros after each state's own pieces.
@@ -40,8 +42,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
                      const unsigned long long* device_seed, long long first_id, unsigned long long* scratch,
                      unsigned long long* samples, float* logits, bool decode) {
   extern __shared__ uint4 states[];
-  __shared__ float2 shares[2][THREADS];
-  __shared__ unsigned long long own_bids[GROUP];
+  __shared__ float2 shares[2][SETS][THREADS];
+  __shared__ unsigned long long own_bids[SETS * GROUP];
   __shared__ int tickets[2];
   int warp = threadIdx.x / 32, row = threadIdx.x % 32 / 4, first_piece = warp % TEAM * LOADS * 4 + threadIdx.x % 4;
   int tasks = (vocab_size - 1) / TASK + 1, last_ticket = tasks + gridDim.x - 1;
@@ -55,48 +57,50 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     for (int i = 0; i < LOADS; ++i) load(w[i], from + 4 * i, first_piece + 4 * i < pieces);
   };
   start_loading(blockIdx.x);
-  if (threadIdx.x < GROUP) own_bids[threadIdx.x] = 0;
+  if (threadIdx.x < SETS * GROUP) own_bids[threadIdx.x] = 0;
   copy_states(states, hidden_states, state_stride, pieces, batch_size);
-  float scale = LOG2_E / *temperature, best = minus_infinity();
-  int chosen = 0;
+  float scale = LOG2_E / *temperature, best[] = {minus_infinity(), minus_infinity()};
+  int chosen[SETS] = {};
   if (device_seed) seed = *device_seed;
   __syncthreads();
 
-  const uint4* state = states + min(row, batch_size - 1) * PITCH + first_piece;
+  auto state = [&](int set) { return states + min(set * GROUP + row, batch_size - 1) * PITCH + first_piece; };
   // A block's first two tasks are fixed, so that no load waits for the counter.
   for (int task = blockIdx.x, next = task + gridDim.x, turn = 0; task < tasks; task = next, next = tickets[turn], turn ^= 1) {
     int ticket = threadIdx.x == THREADS - 1 ? take_ticket() : 0;
-    float4 z = {};  // x and y are of two tokens in `row`
+    float2 z[2] = {};
 #pragma unroll
     for (int i = 0; i < LOADS; ++i) {
-      uint4 s = state[4 * i];
-      multiply_add(z, {s.x, s.y}, {w[i].x, w[i].y});
-      multiply_add(z, {s.z, s.w}, {w[i].z, w[i].w});
+      uint4 a = state(0)[4 * i], b = SETS > 1 ? state(1)[4 * i] : uint4{};
+      multiply_add(z, {a.x, a.y}, {b.x, b.y}, {w[i].x, w[i].y});
+      multiply_add(z, {a.z, a.w}, {b.z, b.w}, {w[i].z, w[i].w});
     }
     if (threadIdx.x == THREADS - 1) tickets[turn] = ticket + 2 * gridDim.x;
     if (next < tasks) start_loading(next);
-    shares[turn][threadIdx.x] = {z.x, z.y};
+    for (int set = 0; set < SETS; ++set) shares[turn][set][threadIdx.x] = z[set];
     __syncthreads();
     if (warp % TEAM) continue;
 
 #pragma unroll 4
-    for (int other = 1; other < TEAM; ++other) {
-      float2 share = shares[turn][threadIdx.x + 32 * other];
-      z.x += share.x, z.y += share.y;
-    }
+    for (int other = 1; other < TEAM; ++other)
+      for (int set = 0; set < SETS; ++set) {
+        float2 share = shares[turn][set][threadIdx.x + 32 * other];
+        z[set].x += share.x, z[set].y += share.y;
+      }
     int first = group_of(task) + threadIdx.x % 4 * 2;
     uint4 words = philox({unsigned(first_id + first), unsigned(row), 0, 0}, seed);
-    auto offer = [&](int token, float logit, unsigned word) {
-      if (token >= vocab_size || row >= batch_size) return;
-      if (LOGITS) logits[1ll * row * vocab_size + token] = logit;
+    auto offer = [&](int set, int token, float logit, unsigned word) {
+      if (token >= vocab_size || set * GROUP + row >= batch_size) return;
+      if (LOGITS) logits[(1ll * set * GROUP + row) * vocab_size + token] = logit;
       float score = GREEDY ? logit : logit * scale + gumbel(word);
-      if (score > best) best = score, chosen = token;
+      if (score > best[set]) best[set] = score, chosen[set] = token;
     };
-    offer(first, z.x, words.x), offer(first + 1, z.y, words.y);
+    offer(0, first, z[0].x, words.x), offer(0, first + 1, z[0].y, words.y);
+    if constexpr (SETS > 1) offer(1, first, z[1].x, words.z), offer(1, first + 1, z[1].y, words.w);
   }
 
   // Atomics from all blocks at one moment would queue, so the last block compares their bids, with a warp for each row.
-  if (warp % TEAM == 0) bid(own_bids + row, best, first_id + chosen, true, true);
+  for (int set = 0; set < SETS && warp % TEAM == 0; ++set) bid(own_bids + set * GROUP + row, best[set], first_id + chosen[set], true, true);
   __syncthreads();
   unsigned long long* bids = scratch + 1 + warp * gridDim.x;
   if (threadIdx.x % 32 == 0 && warp < batch_size) bids[blockIdx.x] = own_bids[warp], __threadfence();

@@ -14,6 +14,7 @@ WARPS = 16
 GROUP, PIECE = 8, 8  # tokens and states of one matrix instruction, and columns of one load
 ENOUGH_LOADS = 12  # for a thread; more in flight are slower
 MOST_COLUMNS = 8192  # for which a block has the registers
+MOST_SETS, MOST_STATE_BYTES = 2, 160 << 10  # the loads need the rest of the L1 cache
 KERNEL = Kernel(
     Path(__file__).with_name("few_rows.cu"),
     "project_few_rows",
@@ -25,7 +26,8 @@ _scratch = Scratch(torch.int64)
 
 
 def are_few(batch_size: int, width: int) -> bool:
-    return batch_size <= GROUP and width <= MOST_COLUMNS and width % PIECE == 0
+    states_fit = batch_size <= MOST_SETS * GROUP and 2 * batch_size * width <= MOST_STATE_BYTES
+    return states_fit and width <= MOST_COLUMNS and width % PIECE == 0
 
 
 def launch_few_rows(
@@ -44,7 +46,7 @@ def launch_few_rows(
         pieces=width // PIECE,
         scratch=_scratch.of_stream(weights, 1 + blocks * batch_size),
         shared_bytes=batch_size * 64 * (team * loads + 1),
-        defines={**options, "THREADS": 32 * WARPS, "TEAM": team, "LOADS": loads},
+        defines={**options, "THREADS": 32 * WARPS, "TEAM": team, "LOADS": loads, "SETS": -(-batch_size // GROUP)},
         **common,
     )
 
