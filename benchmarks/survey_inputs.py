@@ -25,6 +25,12 @@ SAMPLERS = [
     *(_sampler(b, k, p, **MODEL) for b, k, p in [(1, 50, 0.9), (8, 20, 0.8), (64, 200, 0.95)]),
 ]
 
+# Top-k must list many tokens of each row, and more rows wait for the card.
+LONG_LISTS = [
+    *(_sampler(b, k, p, rows="flat") for b, k, p in [(40, 700, 0.5), (128, 513, 0.9), (200, 1000, 0.9)]),
+    *(_sampler(b, k, 0.9, rows="coarse") for b, k in [(128, 50), (64, 1000)]),
+]
+
 FROM_LOGITS = [
     *SAMPLERS,
     *(_sampler(b, 0, p, **more) for b, p, more in [(1, 0.9, {}), (32, 0.9, {"t": 2}), (8, 0.95, MODEL), (16, 0.1, {})]),
@@ -133,16 +139,16 @@ VERIFICATION = [
 ]
 
 
-def _without(key: str) -> list[Values]:
-    return [{name: value for name, value in values.items() if name != key} for values in SAMPLERS]
+def _without(key: str, inputs: list[Values]) -> list[Values]:
+    return [{name: value for name, value in values.items() if name != key} for values in inputs]
 
 
 INPUTS = {
     "sample_from_logits": FROM_LOGITS,
     "paged_attention": BLOCK_TABLES,
-    "top_k_sampling": _without("p"),
-    "top_p_sampling": _without("k"),
-    "top_k_top_p_sampling": SAMPLERS,
+    "top_k_sampling": _without("p", SAMPLERS + LONG_LISTS),
+    "top_p_sampling": _without("k", SAMPLERS),
+    "top_k_top_p_sampling": SAMPLERS + LONG_LISTS,
     "top_k_per_row_decode": INDICES,
     "gqa_paged_decode": PAGE_LISTS,
     "fused_mm_sampling": FUSED,

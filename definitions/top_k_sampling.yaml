@@ -59,6 +59,7 @@ extra:
   huge-vocab: {batch_size: 3, vocab_size: 1100003, k: [50, 1000, 0]}
   flat-large-k: {batch_size: 5, k: [200, 257, 1000, 20000, V-1], rows: flat}
   many-flat-rows: {batch_size: 40, k: [50, 200, 600, 3000, 0], rows: flat}
+  many-tied-rows: {batch_size: 40, k: [50, 600, 1000, 3000], rows: coarse}
   sorted-cuts: {batch_size: 10, k: [5, 50, 200, 600, 3000], rows: sorted, t: 2}
   many-rows: {batch_size: 70001, vocab_size: 200, k: [5, 50, 0], calls: 16}
   padded-rows: {batch_size: 5, k: [50, 1000, 0], padding: 64}

@@ -56,6 +56,7 @@ extra:
   flat-cuts: {batch_size: 20, k: [0, 1500, 3000, 7000], p: [0.01, 0.3, 0.6, 0.9, 1], rows: flat}
   tied-cuts: {batch_size: 20, k: [0, 50, 300, 3000], p: [0.1, 0.5, 0.9], rows: coarse}
   many-flat-cuts: {batch_size: 40, k: [50, 200, 600, 3000, 0], p: [0.3, 0.9], rows: flat}
+  many-tied-cuts: {batch_size: 36, k: [50, 600, 1000, 3000], p: [0.1, 0.9, 1], rows: coarse}
   sorted-cuts: {batch_size: 15, k: [5, 50, 200, 600, 3000], p: [0.5, 0.9, 1], rows: sorted, t: 2}
   odd-vocab: {batch_size: 37, vocab_size: 50257, k: [50, 1, 1000, 0], p: [0.9, 0, 0.5, 1, 0.99]}
   tiny-vocab: {batch_size: 30, vocab_size: 7, k: [1, 2, 6, 7, 8, -1], p: [0, 0.3, 0.6, 0.9, 1], rows: flat}

@@ -11,6 +11,7 @@ constexpr int TEAMS = THREADS / 8;       // eight lanes read a group, one line a
 constexpr int WARPS = THREADS / 32;
 constexpr int EVERY_TOKEN = 0x7fffffff;  // k and p, where a filter is off
 constexpr float ALL_MASS = 1e30f;
+constexpr unsigned INFINITY_BITS = 0x7f800000;
 
 struct __align__(8) Token {
   float prob;
@@ -23,6 +24,12 @@ struct Row {
 
   __device__ float at(unsigned token) const { return token < size ? __ldg(probs + token) : 0.f; }
 
+  // Several of these go out together.
+  __device__ float at_unbranched(unsigned token) const {
+    float prob = __ldg(probs + min(token, size - 1));
+    return token < size ? prob : 0.f;
+  }
+
   // `offset` is a constant, which the load adds for free.
   __device__ float4 four_at(unsigned token, int offset = 0) const {
     unsigned first = token + offset;
@@ -33,24 +40,13 @@ struct Row {
   // This lane's eighth of a line.
   __device__ float4 four_of(unsigned group, int line) const { return four_at(group * GROUP_SIZE + threadIdx.x % 8 * 4, line * 32); }
 
-  // Calls visit(prob) on each token of this lane's eighth of a group.
-  template <class Visit>
-  __device__ void read(int group, Visit visit, int first_line = 0) const {
-#pragma unroll 8
-    for (int line = first_line; line < LINES; ++line) {
-      float4 v = four_of(group, line);
-      visit(v.x), visit(v.y), visit(v.z), visit(v.w);
-    }
-  }
-
-  // Calls visit(token) on this lane's token of each line of a group. The loads are unconditional, and so go out together.
+  // Calls visit(token) on this lane's token of each line of a group.
   template <class Visit>
   __device__ void read_by_warp(int group, Visit visit) const {
 #pragma unroll 10
     for (int line = 0; line < LINES; ++line) {
       unsigned id = group * GROUP_SIZE + line * 32 + threadIdx.x % 32;
-      float prob = __ldg(probs + min(id, size - 1));
-      visit(Token{id < size ? prob : 0.f, int(id)});
+      visit(Token{at_unbranched(id), int(id)});
     }
   }
 };

@@ -49,8 +49,8 @@ def _plan(device: torch.device, batch_size: int, vocab_size: int, top_k: bool, t
     card = card_of("probs", device)
     cluster, lines = _cluster_size(card, batch_size, vocab_size), -(-vocab_size // (32 * GROUPS))
     shape = {"THREADS": THREADS, "CLUSTER": cluster, "LINES": lines, "ALIGNED": aligned}
-    room = {"LISTED_TOKENS": LISTED_TOKENS, "RESIDENT_BLOCKS": 2 * card.multiprocessors}
-    defines = {"TOP_K": top_k, "TOP_P": top_p, **shape, **room}
+    crowded = top_k and cluster > 1 and batch_size * cluster > 2 * card.multiprocessors
+    defines = {"TOP_K": top_k, "TOP_P": top_p, "LISTED_TOKENS": LISTED_TOKENS, "CROWDED": crowded, **shape}
     return KERNEL.bind(batch_size * cluster, THREADS, shared_bytes=4 * LISTED_TOKENS * top_k, defines=defines)
 
 

@@ -22,8 +22,7 @@ __device__ void weigh_own(Row row, float level, Shared& s) {
   int bytes = 0;
 #pragma unroll 1
   for (int n = threadIdx.x / 8; n < GROUPS / CLUSTER; n += TEAMS) {
-    Tally own = {};
-    row.read(own_group(n), [&](float p) { own.add_if_above(p, level); });
+    Tally own = weigh_group(row, own_group(n), level);
     mine.count += own.count, mine.mass += own.mass;
     float sum = warp_sum<8>(own.mass);
     if (threadIdx.x % 8 == 0) s.crew.reports.send(0, &s.summary[own_group(n)].y, sum), bytes += sizeof(sum);

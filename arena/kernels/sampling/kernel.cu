@@ -2,11 +2,11 @@
 //
 // A cluster of blocks streams a row and leaves the maximum and the sum of each of its groups with
 // the first block. That block finishes, and rereads only the groups that can matter. In a flat row those are many, and
-// the other blocks stay to help.
+// the other blocks stay to help, or leave their largest tokens.
 // Both filters judge a token by the strictly larger ones, so ties at a cut stay.
 //
 // The launcher defines TOP_K, TOP_P, THREADS, CLUSTER, LINES (128-byte lines a group), ALIGNED, LISTED_TOKENS and
-// RESIDENT_BLOCKS.
+// CROWDED (top-k, with more clusters than the card runs at once).
 
 #include "block.cuh"
 #include "summary.cuh"
@@ -17,6 +17,7 @@
 #include "shortlist.cuh"
 #include "flat.cuh"
 #include "long_list.cuh"
+#include "offers.cuh"
 #include "rejection.cuh"
 
 constexpr int SMALL_K = 100;  // above it, rejection is quicker than a list, unless the row is flat
@@ -57,8 +58,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) CLUSTER_DIMS
   float p = TOP_P ? top_p[index] : 1.f;
   unsigned long long replay = replays ? replays[index] : 0;
   RandomStream random = {key, offset + replay};
-  float middle_prob = row.at(row.size / 64 * 32 + threadIdx.x % 32);
-  summarise(row, s, [&] {
+  float middle_prob = row.at(row.size / 64 * 32 + threadIdx.x % 32), first_prob = CROWDED ? row.at(threadIdx.x % 32) : 0.f;
+  float own_top = summarise(row, s, [&] {
     if (blockIdx.x % CLUSTER) return;
     if (TOP_K) clear_for_top_k(s);
     make_noise(random, 0, s);
@@ -67,12 +68,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) CLUSTER_DIMS
   k = 0 < k && k < vocab_size ? k : EVERY_TOKEN;
   p = p >= 1.f ? ALL_MASS : fmaxf(p, 0.f);
   // A list takes the first block long, and its helpers would keep waiting rows off the card meanwhile.
-  bool in_the_way = TOP_K && k <= LISTED_TOKENS && gridDim.x > RESIDENT_BLOCKS;
-  Helpers helpers = {looks_flat(middle_prob, row) && !in_the_way};
+  bool flat = looks_flat(middle_prob, row), in_the_way = CROWDED && k <= LISTED_TOKENS;
+  bool offering = flat && in_the_way && looks_worth_offering(first_prob, middle_prob, k);
+  Helpers helpers = {flat && !in_the_way};
+  if (offering) offer(row, k, own_top, s);
   if (blockIdx.x % CLUSTER) return helpers.standing_by ? serve(row, s) : void();
 
   s.inbox.wait();
   if (threadIdx.x == 0 && replays) replays[index] = replay + 1;
+  if (offering) {
+    if (sample_from_offers(row, k, p, samples + index, s)) return;
+    clear_for_top_k(s);
+  }
   finish(row, k, p, random, samples + index, helpers, s);
   if (helpers.standing_by) s.crew.dismiss();
 }

@@ -54,7 +54,7 @@ __device__ void propose(Row row, Weight group_weight, float bar, int bin, Shared
 
 // The k-th largest token is in `bin`, or above it. The first round's noise must be made.
 __device__ int sample_by_rejection(Row row, int k, float p, int bin, RandomStream random, Helpers& helpers, Shared& s) {
-  Filter filter = {k, p, p, p, __float_as_int(bin_start(bin)), 0x7f800000};
+  Filter filter = {k, p, p, p, __float_as_int(bin_start(bin)), INFINITY_BITS};
   float bar = 0.f;                             // the sums leave out tokens up to this
   float refused = just_below(bin_start(bin));  // the filter refuses tokens up to this
   for (unsigned round = 1;; ++round) {

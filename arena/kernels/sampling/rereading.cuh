@@ -1,5 +1,29 @@
 // Reading many groups again.
 
+// The same level, since threadIdx.y is 0. But it needs all the loads, which the assembler would else issue one by one.
+template <int N>
+__device__ float after_loads(float level, const float4 (&loaded)[N]) {
+  unsigned zero = threadIdx.y;
+  for (float4 v : loaded) zero &= __float_as_uint(v.x);
+  return __uint_as_float(__float_as_uint(level) | zero);
+}
+
+// This lane's eighth of a group's tokens above a level.
+__device__ Tally weigh_group(Row row, int group, float level) {
+  constexpr int BATCH = LINES < 8 ? LINES : 8;
+  Tally own = {};
+#pragma unroll 1
+  for (int line = 0; line < LINES; line += BATCH) {
+    float4 loaded[BATCH];
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) loaded[i] = line + i < LINES ? row.four_of(group, line + i) : float4{};
+    level = after_loads(level, loaded);
+#pragma unroll
+    for (int n = 0; n < 4 * BATCH; ++n) own.add_if_above((&loaded[n / 4].x)[n % 4], level);
+  }
+  return own;
+}
+
 // Calls put(slot, token, prob) on the tokens of `count` groups that reach a bound, while there is room.
 // reserve(items) is for a whole warp, and gives each lane its first slot.
 template <class Group, class Reserve, class Put>
@@ -8,17 +32,18 @@ __device__ void gather(Row row, float bound, Group group_at, unsigned count, int
 #pragma unroll 1
   for (unsigned start = threadIdx.x / 32 * 4; start * BATCH < count * LINES; start += TEAMS) {
     unsigned unit = start + threadIdx.x % 32 / 8, firsts[BATCH], hits = 0;
-    float probs[4 * BATCH];
+    float4 loaded[BATCH];
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
       unsigned line = unit * BATCH + i, slot = LINES == BATCH ? unit : line / LINES;
       unsigned first = (slot < count ? group_at(slot) : GROUPS) * GROUP_SIZE + threadIdx.x % 8 * 4;
-      float4 v = row.four_at(first, line % LINES * 32);
-      memcpy(probs + 4 * i, &v, sizeof(v));
+      loaded[i] = row.four_at(first, line % LINES * 32);
       firsts[i] = first + line % LINES * 32;
     }
+    float probs[4 * BATCH], least = after_loads(bound, loaded);
+    memcpy(probs, loaded, sizeof(loaded));
 #pragma unroll
-    for (int n = 0; n < 4 * BATCH; ++n) mark(hits, n, probs[n] >= bound);
+    for (int n = 0; n < 4 * BATCH; ++n) mark(hits, n, probs[n] >= least);
     int slot = reserve(__popc(hits));
     if (slot + __popc(hits) > room) hits = 0;
 #pragma unroll 1
@@ -55,8 +80,7 @@ __device__ Tally weigh_alone(Row row, float level, Reading reading, Shared& s) {
 #pragma unroll 1
   for (int start = threadIdx.x / 32 * 4; start < listed; start += TEAMS) {
     int slot = start + threadIdx.x % 32 / 8, group = slot < listed ? s.listed[slot] : GROUPS;
-    Tally own = {};
-    row.read(group, [&](float p) { own.add_if_above(p, level); });
+    Tally own = weigh_group(row, group, level);
     mine.count += own.count, mine.mass += own.mass;
     if (reading != Reading::ALL_AND_RAISE_BAR) continue;
     float sum = warp_sum<8>(own.mass);

@@ -10,6 +10,12 @@ struct __align__(8) Order {
   __device__ bool dismisses() const { return task == DISMISS; }
 };
 
+// A block's tokens from a level up, which is the bits of a float.
+struct __align__(8) Offer {
+  int count;
+  unsigned level;
+};
+
 // In a race.
 struct __align__(8) Runner {
   unsigned pace, prob_bits;
@@ -33,8 +39,9 @@ struct Shared {
   Token proposals[PROPOSALS];
   Bounds bounds[PROPOSALS + 2];  // above each proposal, and on both sides of top-k's cut
   float of_runs[32];
+  Offer offers[CLUSTER];
   Runner finalists[WARPS];
-  uint2 extremes[2][WARPS];
+  uint2 extremes[WARPS];
   Tally partial[WARPS];
   int num_listed, num_shortlisted, bin;
   unsigned top_k_mass;
@@ -44,12 +51,13 @@ struct Shared {
 
 extern __shared__ int listed_tokens[];
 
-// Calls meanwhile() while the first loads are on their way.
+// Calls meanwhile() while the first loads are on their way. Returns this thread's largest token.
 template <class Work>
-__device__ void summarise(Row row, Shared& s, Work meanwhile) {
+__device__ float summarise(Row row, Shared& s, Work meanwhile) {
   constexpr int STEPS = GROUPS / (CLUSTER * TEAMS), MOST_LOADS = 10;
   constexpr int HELD = LINES < MOST_LOADS ? LINES : MOST_LOADS, AT_ONCE = STEPS > 1 && 2 * LINES <= MOST_LOADS ? 2 : 1;
   int first = blockIdx.x % CLUSTER * TEAMS + threadIdx.x / 8;
+  float own_top = 0.f;
 #pragma unroll 1
   for (int step = 0; step < STEPS; step += AT_ONCE) {
     float4 held[AT_ONCE][HELD];
@@ -68,14 +76,17 @@ __device__ void summarise(Row row, Shared& s, Work meanwhile) {
     for (int i = 0; i < AT_ONCE; ++i) {
       int group = first + (step + i) * CLUSTER * TEAMS;
       float top = zero, sum = zero;
-      auto add = [&](float p) { top = fmaxf(top, p), sum += p; };
+      auto add = [&](float4 v) { top = fmaxf(fmaxf(fmaxf(fmaxf(top, v.x), v.y), v.z), v.w), sum = sum + v.x + v.y + v.z + v.w; };
 #pragma unroll
-      for (float4 v : held[i]) add(v.x), add(v.y), add(v.z), add(v.w);
-      row.read(group, add, HELD);
+      for (float4 v : held[i]) add(v);
+#pragma unroll 8
+      for (int line = HELD; line < LINES; ++line) add(row.four_of(group, line));
+      own_top = fmaxf(own_top, top);
       top = warp_max<8>(top), sum = warp_sum<8>(sum);
       if (threadIdx.x % 8 == 0) s.inbox.send(0, &s.summary[group], {top, sum});
     }
   }
+  return own_top;
 }
 
 // Lists the groups whose summary is wanted, and returns their number. The list must be empty.
