@@ -11,13 +11,12 @@ from statistics import median
 from typing import Any
 
 import torch
-from common import Work, call_of, inputs_of, module_of, problem_of
+from common import SEEDS, Work, call_of, inputs_of, module_of, problem_of
 
 from arena.adapters.tuning import Run, fastest, latency_us
 from arena.execute.inputs import Inputs
 
 FILE = Path(__file__).with_name("rivals.csv")
-SEEDS = 1, 2, 3
 
 
 def flashinfer_from_logits(inputs: Inputs) -> Work | None:

@@ -18,6 +18,7 @@ from arena.execute.planning import Planner, entry_point
 
 Work = Callable[[], Any]
 SPACE, HOUSE = Workspace(Path(__file__).parent.parent), "Kernel arena"
+SEEDS = 1, 2, 3  # of the inputs on which a kernel meets its rivals
 problem_of, _imported = cache(SPACE.problem), cache(import_file)
 
 

@@ -1,6 +1,6 @@
 """Times each adapter beside the fastest of its library's bare calls, on the same inputs.
 
-Name solutions to run only those. The adapters that are not here launch their library's calls and nothing else.
+Name solutions to run only those. On the timed workloads, the adapters that are not here add no launch of their own.
 """
 
 import sys
@@ -9,22 +9,22 @@ from statistics import median
 
 import torch
 from bare import flash_attention_with_natural_lse
-from common import Work, call_of, inputs_of, module_of, problem_of
+from common import SEEDS, Work, call_of, inputs_of, module_of, problem_of
 
 from arena.adapters.top_k import row_lengths
 from arena.adapters.tuning import latency_us
 from arena.execute.inputs import Inputs
 
-SEEDS = 1, 2, 3
-
 
 def flashinfer_sampler(inputs: Inputs) -> list[Work]:
     from flashinfer import cake_sampling, sampling
 
+    from arena.adapters.flashinfer import MOST_CAKE_K
+
     probs, filters = inputs["probs"], [name for name in ("top_k", "top_p") if name in inputs]
     call = partial(getattr(sampling, f"{'_'.join(filters)}_sampling_from_probs"), probs, *map(inputs.get, filters))
     calls: list[Work] = [call, partial(call, deterministic=False)]
-    if "top_k" in inputs and (most_k := int(inputs["top_k"].max())) <= 1024:
+    if "top_k" in inputs and (most_k := int(inputs["top_k"].max())) <= MOST_CAKE_K:
         cake = cake_sampling.top_k_top_p_sampling_from_probs
         calls.append(partial(cake, probs, inputs["top_k"], inputs.get("top_p", 1.0), top_k_max=most_k))
     if len(filters) == 2:
@@ -104,6 +104,8 @@ def times_us(solution: str, name: str, workload: str) -> tuple[float, float]:
 
 
 if __name__ == "__main__":
+    if unknown := [name for name in sys.argv[1:] if name not in BARE_CALLS]:
+        sys.exit(f"{unknown[0]} has no bare call. These do: {', '.join(BARE_CALLS)}")
     for solution in sys.argv[1:] or BARE_CALLS:
         name = solution.partition("_")[2]
         for workload in (w.name for w in problem_of(name).workloads.values() if w.is_timed):

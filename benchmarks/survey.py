@@ -14,14 +14,13 @@ from typing import Any
 import model_rows
 import torch
 from bare import BARE
-from common import call_of, inputs_of, problem_of, rivals_of
+from common import SEEDS, call_of, inputs_of, problem_of, rivals_of
 from survey_inputs import INPUTS
 
 from arena.adapters.tuning import latency_us
 from arena.execute.inputs import Inputs
 
 FOLDER = Path(__file__).with_name("survey")
-SEEDS = 1, 2, 3
 real_logits = cache(model_rows.load)
 
 
