@@ -71,7 +71,7 @@ def test_a_run_of_its_own_wins(submit):
 
 
 @pytest.mark.gpu
-def test_an_adapters_conversion_waits_for_the_kernel_before_it():
+def test_an_adapters_conversion_widens_and_scales():
     from arena.adapters.converting import converted
 
     matrix = torch.randint(9, (700, 4096), device="cuda", dtype=torch.int32)

@@ -29,7 +29,8 @@ struct LongList {
     }
   }
 
-  // The bits of the token at which the weights, from the largest down, reach `goal`. It is at least `low`.
+  // The bits of a level, at least `low`, at which the weights reach `goal`, from the largest token down. No token lies
+  // between it and the one that does so.
   template <class Weight>
   __device__ unsigned level_reaching(int goal, Weight weight_of, unsigned low, Shared& s) const {
 #pragma unroll 1

@@ -21,7 +21,7 @@ struct __align__(8) Runner {
   unsigned pace, prob_bits;
 };
 
-constexpr int PROPOSALS = 4;  // one for each of a multiprocessor's schedulers, so they take as long as one
+constexpr int PROPOSALS = 4;  // one for each of a multiprocessor's schedulers
 constexpr int SHORTLISTED = THREADS;
 
 struct Shared {
