@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from arena.api import Judge, check, evaluate, leaderboard, problems, run
+    from arena.boards.ranking import Board, Entry
+    from arena.boards.table import results
     from arena.errors import ArenaError, HarnessError, UsageError
     from arena.generation import use_sampler
-    from arena.ranking import Board, Entry
     from arena.result import Result
-    from arena.table import results
     from arena.tools.best import load
     from arena.tools.comparison import Comparison, compare
     from arena.tools.evaluation import Evaluation
@@ -47,12 +47,12 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(["Judge", "check", "evaluate", "leaderboard", "problems", "run"], "api"),
     **dict.fromkeys(["ArenaError", "HarnessError", "UsageError"], "errors"),
-    **dict.fromkeys(["Board", "Entry"], "ranking"),
+    **dict.fromkeys(["Board", "Entry"], "boards.ranking"),
     **dict.fromkeys(["Comparison", "compare"], "tools.comparison"),
     **dict.fromkeys(["Profile", "profile"], "tools.profiling"),
     "Evaluation": "tools.evaluation",
     "Result": "result",
-    "results": "table",
+    "results": "boards.table",
     "load": "tools.best",
     "record": "tools.recorder",
     "use_sampler": "generation",

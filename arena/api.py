@@ -2,21 +2,21 @@
 
 import tempfile
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Self, Unpack
 
 from msgspec.structs import replace
 
-from arena import ranking, store
+from arena.boards import ranking, store
+from arena.boards.ranking import Board
 from arena.describe import settings
 from arena.describe.solution import Solution, files_in
 from arena.describe.workspace import Workspace
 from arena.dispatch import dispatch, local
 from arena.errors import UsageError, unknown
 from arena.judge.job import Job, Options, plan
-from arena.ranking import Board
 from arena.result import Result
 from arena.tools import evaluation
 from arena.tools.evaluation import Evaluation
@@ -58,7 +58,7 @@ def leaderboard(problem: str, *, workspace: str | Path = ".", results: str | Pat
     """The stored results, as one board for each hardware and set of settings."""
     space = Workspace(workspace)
     space.problem(problem)
-    return ranking.boards(space, problem, store.read(space.results(results), problem))
+    return ranking.read(space, problem, space.results(results))
 
 
 def problems(*, workspace: str | Path = ".") -> dict[str, list[str]]:
@@ -92,7 +92,8 @@ class Judge:
         self, problem: str, *, workspace: str | Path = ".", device: str | None = None, **options: Unpack[Options]
     ) -> None:
         space = Workspace(workspace)
-        self._job = replace(plan(space, problem, **options), failed=_stored_failures(space, problem))
+        job = plan(space, problem, **options)
+        self._job = replace(job, failed=[r for r in store.read(space, problem, space.results(None)) if r.failed])
         self._held = ExitStack()
         self._verdict = self._held.enter_context(local.opened(self._job, device))
         self._closed = False
@@ -106,7 +107,7 @@ class Judge:
     def evaluate(self, solution: str | Path, *, quick: bool = False, results: str | Path | None = None) -> Evaluation:
         """The best entry is sought in `results`, and among the package's own."""
         space, problem = Workspace(self._job.workspace), self._job.problem
-        boards = ranking.boards(space, problem.name, store.read_all(space.known_results(results), problem.name))
+        boards = ranking.read(space, problem.name, *space.known_results(results))
         if evaluation.is_source(space, solution):
             source, solution = str(solution), self._scratch / "run.py"
             solution.write_text(source, encoding="utf-8", errors="replace")
@@ -175,7 +176,7 @@ def _judge(
     for entrant in entrants if solutions else ():
         if entrant.fault:  # one that was asked for by name is refused before the work
             raise UsageError(entrant.fault)
-    records = store.read(results, name) if results else _stored_failures(space, name)  # and so is a damaged store
+    records = store.read(space, name, results or space.results(None))
     stored_in = results if timed and not quick else None
     if stored_in:
         store.require_writable(stored_in)
@@ -186,6 +187,7 @@ def _judge(
     found = []
     for point in points:
         job = replace(point, timed=timed, quick=quick, failed=failed, done=_current(point, boards), private=private)
+        job = replace(job, run=points[0].run, not_before=store.not_before(records))
         with closing(dispatch(job, entrants, device, ray)) as stream:
             for result in stream:
                 is_new = result.workload in job.problem.workloads and result not in job.done
@@ -204,15 +206,8 @@ def _within_limits(solution: Solution) -> Solution:
     return solution
 
 
-def _stored_failures(space: Workspace, name: str) -> list[Result]:
-    """For a verdict that was given no results folder, so that a damaged one must not stop it."""
-    with suppress(UsageError):
-        return [record for record in store.read(space.results(None), name) if record.failed]
-    return []
-
-
 def _current(job: Job, boards: Sequence[Board]) -> list[Result]:
     """A skip or a failed load may be the machine's doing, so it is tried again."""
     entries = [entry for board in boards if board.settings == job.problem.settings for entry in board.entries]
-    current = [result for entry in entries for name, result in entry.results.items() if name not in entry.stale]
+    current = [result for entry in entries for result in entry.current if result.workload not in entry.earlier_method]
     return [r for r in current if r.status != "skipped" and not (r.failure and r.failure.phase == "load")]

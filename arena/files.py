@@ -1,5 +1,7 @@
 """Writing files so that nothing is lost: derived ones are replaced whole, and users' own never."""
 
+import ctypes
+import errno
 import os
 import secrets
 from collections.abc import Iterator, Mapping
@@ -7,6 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from arena.errors import UsageError
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
 def replace(path: Path, content: str | bytes) -> None:
@@ -38,6 +42,21 @@ def create(root: Path, contents: Mapping[str, str | bytes | Path]) -> None:
         for path in written:
             path.unlink()
         raise
+
+
+def swap_in(draft: Path, folder: Path) -> None:
+    """Puts a finished folder in another's place, in one step. The old one, if any, is left under the draft's name."""
+    with _writing(folder):
+        if not folder.exists():
+            draft.rename(folder)
+        elif ctypes.CDLL(None, use_errno=True).renameat2(
+            _AT_FDCWD, bytes(draft), _AT_FDCWD, bytes(folder), _RENAME_EXCHANGE
+        ):
+            if (code := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS):
+                raise OSError(code, os.strerror(code))
+            old = folder.rename(draft.with_name(f".{secrets.token_hex(8)}.old"))  # NFS has no such step
+            draft.rename(folder)
+            old.rename(draft)
 
 
 def stays_inside(name: str) -> bool:

@@ -1,29 +1,35 @@
 """The record of one solution on one workload. It is also the stored format."""
 
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Struct
 
-from arena.errors import FailedStatus, Phase, Place
-
 FORMAT = 1  # a later field has a default, so that earlier records open unchanged
-METHOD = 2  # of the judge. Raise it with any change to the checks or the clock: it makes every result stale.
+METHOD = 2  # of the judge. Raise it with any change to the checks or the clock: earlier results are then marked.
+UPLOADS = "./entries/"  # where a server keeps what it was sent
 
 Kind = Literal["timed", "check", "extra"]
+Phase = Literal["load", "first-call", "check", "timing"]
+FailedStatus = Literal["incorrect", "violation", "error", "timeout", "skipped"]
+Place = dict[str, int | float | str]
 Setting = int | float | bool | str
 Settings = dict[str, Setting]
-Microseconds = Annotated[float, Meta(gt=0)]
+Microseconds = Annotated[float, Meta(ge=0.001, le=1e12)]
+Amount = Annotated[float, Meta(ge=0, le=1e30)]
+Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 
 
 class Timing(Struct, kw_only=True):
-    calls: Annotated[int, Meta(gt=0)]
-    quantiles_us: tuple[float, float, float, float, float]  # at 10, 25, 50, 75 and 90%
-    wall_us: float
+    calls: Annotated[int, Meta(gt=0, le=1 << 62)]
+    quantiles_us: tuple[Amount, Amount, Amount, Amount, Amount]  # at 10, 25, 50, 75 and 90%
+    wall_us: Amount
     synchronises: bool
     noisy: str | None = None  # what disturbed every attempt
     graph_safe: bool | None = None  # it can be captured in a CUDA graph, and is right on replay
     graph_fault: str = ""
-    plan_us: float | None = None  # the wall time of `make_run`, which the latency leaves out
+    plan_us: Amount | None = None  # the wall time of `make_run`, which the latency leaves out
     repeated_inputs: bool = False  # every call met the same inputs, so a cache of answers would have gone unseen
 
 
@@ -31,22 +37,22 @@ class Work(Struct, kw_only=True):
     """What a timed call was given, and the least that it has to move and compute."""
 
     inputs: dict[str, str]  # each tensor's dtype and shape
-    axes: dict[str, int]
-    bytes: float
-    flops: float
+    axes: dict[str, Count]
+    bytes: Amount
+    flops: Amount
 
 
 class Frequency(Struct, array_like=True):
     label: str
-    observed: int
-    expected: float
+    observed: Count
+    expected: Amount
 
 
 class Draws(Struct, kw_only=True):
-    count: int
+    count: Count
     detectable_bias: float  # the shift of probability that would have shown nine times in ten
     frequencies: list[Frequency]
-    allowed: list[tuple[float, float]] = []  # for each frequency, the counts that the test accepts
+    allowed: list[tuple[Amount, Amount]] = []  # for each frequency, the counts that the test accepts
 
 
 class DrawnWorkload(Struct, frozen=True):
@@ -82,7 +88,7 @@ class Result(Struct, kw_only=True):
     draws: Draws | None = None
     tolerance_used: float | None = None  # the largest error, as a share of what is allowed
     reuses_output: bool = False  # a call overwrote what an earlier one had returned
-    drawn_workloads: int | None = None  # how many of a family passed
+    drawn_workloads: Count | None = None  # how many of a family passed
     failure: Failure | None = None
     log: str = ""  # what a passing solution printed; it is not stored
     kind: Kind
@@ -91,7 +97,11 @@ class Result(Struct, kw_only=True):
     author: str = ""
     description: str = ""
     seed: int
-    created: str  # ISO 8601 in UTC, so that it sorts
+    created: str  # ISO 8601 in UTC
+    not_before: str | None = None  # it sorts at this later date, since it follows a record from a wrong clock
+    run: str = ""  # the same in all records of one run
+    sandboxed: bool = False
+    off_board: bool = False  # a rival that cannot be an entry, timed by itself
     versions: dict[str, str] = {}
     solution_digest: str
     workload_digest: str
@@ -106,3 +116,40 @@ class Result(Struct, kw_only=True):
     @property
     def failed(self) -> bool:
         return self.status not in ("passed", "skipped")
+
+
+class _Version(Struct):
+    format: int
+
+
+def decode(line: bytes) -> Result:
+    """Raises ValueError, with the cause, for anything but a record that this release can use."""
+    try:
+        if (version := msgspec.json.decode(line, type=_Version).format) > FORMAT:
+            raise ValueError(f"format {version} needs a newer kernel-arena")
+        record = msgspec.json.decode(line, type=Result)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise ValueError("it was cut short" if "truncated" in str(error) else f"not a result: {error}") from None
+    for date in record.created, record.not_before or record.created:
+        parse_date(date)
+    return record
+
+
+def encode(record: Result) -> bytes:
+    """Raises ValueError for a record that could not be read back, such as one with a NaN."""
+    try:
+        line = msgspec.json.encode(record)
+    except (TypeError, OverflowError, UnicodeError) as error:
+        raise ValueError(str(error)) from None
+    decode(line)
+    return line
+
+
+def parse_date(text: str) -> datetime:
+    try:
+        found = datetime.fromisoformat(text)
+        if 1 < found.year < 9999:
+            return found.astimezone(UTC) if found.tzinfo else found.replace(tzinfo=UTC)
+    except ValueError:
+        pass
+    raise ValueError(f"not a result: {text[:80]!r} is no date")

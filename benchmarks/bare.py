@@ -1,22 +1,22 @@
-"""Times the rivals that miss a problem's contract by design, beside our kernel, and writes them to rivals.csv.
+"""Times the rivals that miss a problem's contract by design, and stores their times as results off the board.
 
 Name problems to run only those.
 """
 
-import csv
+import secrets
 import sys
+from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 from statistics import median
-from typing import Any
 
 import torch
-from common import SEEDS, Work, call_of, inputs_of, module_of, problem_of
+from common import SEEDS, SPACE, Work, inputs_of, module_of, problem_of
 
 from arena.adapters.tuning import Run, fastest, latency_us
+from arena.boards import store
+from arena.describe import staleness, standalone
 from arena.execute.inputs import Inputs
-
-FILE = Path(__file__).with_name("rivals.csv")
+from arena.result import METHOD, Result
 
 
 def flashinfer_from_logits(inputs: Inputs) -> Work | None:
@@ -88,28 +88,45 @@ BARE = {
 }
 
 
-def measured(name: str, workload: str) -> dict[str, Any] | None:
-    (rival, bare), times = BARE[name], []
-    for seed in SEEDS:
-        inputs = inputs_of(name, workload, seed)
-        if not (theirs := bare(inputs)):
-            return None
-        times.append(
-            [latency_us(work, calls=41) for work in (theirs, call_of(problem_of(name), f"cuda_{name}", inputs))]
-        )
-    rival_us, ours_us = (round(median(own), 2) for own in zip(*times, strict=True))
-    where = {"hardware": torch.cuda.get_device_name(), "problem": name, "workload": workload}
-    return where | {"rival": rival, "rival_us": rival_us, "ours_us": ours_us}
+def measured_us(name: str, workload: str) -> float | None:
+    calls = [BARE[name][1](inputs_of(name, workload, seed)) for seed in SEEDS]
+    return round(median(latency_us(call, calls=41) for call in calls if call), 2) if all(calls) else None
+
+
+def record(name: str, workload: str, rival: str, hardware: str, time_us: float, run: str) -> Result:
+    """It goes stale with the workload, the reference that makes the inputs, and the adapters."""
+    problem = problem_of(name)
+    roots = staleness.Roots(SPACE.root, problem, None)
+    used = [*standalone.with_imports(problem.reference), *staleness.ADAPTERS.glob("*.py")]
+    files = {roots.name_of(file): staleness.of_file(roots.name_of(file), file) for file in used}
+    return Result(
+        problem=name,
+        solution=rival,
+        path=f"off-board/{rival}",
+        author=rival,
+        off_board=True,
+        workload=workload,
+        kind="timed",
+        hardware=hardware,
+        status="passed",
+        latency_us=time_us,
+        seed=SEEDS[0],
+        created=datetime.now(UTC).isoformat(timespec="microseconds"),
+        run=run,
+        method=METHOD,
+        files=files,
+        solution_digest=staleness.of_files(files),
+        workload_digest=staleness.of_workloads(problem, [problem.workloads[workload]])[workload],
+    )
 
 
 def main(names: list[str]) -> None:
-    rows: list[Any] = [row for row in csv.DictReader(FILE.read_text().splitlines()) if row["problem"] not in names]
+    hardware, run = torch.cuda.get_device_name(), secrets.token_hex(8)
     for name in names:
-        rows += filter(None, [measured(name, w.name) for w in problem_of(name).workloads.values() if w.is_timed])
-    with FILE.open("w") as file:
-        writer = csv.DictWriter(file, list(rows[-1]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
+        file = store.RunFile(SPACE.results(None), hardware, name)
+        for workload in (w.name for w in problem_of(name).workloads.values() if w.is_timed):
+            if time_us := measured_us(name, workload):
+                file.add(record(name, workload, BARE[name][0], hardware, time_us, run))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 import arena
-from arena import store
+from arena.boards import store
 from arena.describe import staleness
 
 PROBLEM, ROOT = "top_k_sampling", Path(__file__).parent.parent

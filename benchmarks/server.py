@@ -11,7 +11,8 @@ import time
 from pathlib import Path
 from statistics import median
 
-from arena import store
+from arena.boards import store
+from arena.describe.workspace import Workspace
 from arena.serve import client
 from arena.serve.database import Database
 
@@ -78,7 +79,9 @@ def kill(served: Served, mine: Path) -> None:
     began = time.perf_counter()
     served.start()
     verdict = json.loads(waiting.communicate()[0])["verdict"]
-    stored = [r.workload for r in store.read(served.root / "results", "toy") if r.author == "killed"]
+    stored = [
+        r.workload for r in store.read(Workspace(served.root), "toy", served.root / "results") if r.author == "killed"
+    ]
     print(f"{time.perf_counter() - began:.1f} s after the kill: {verdict} Stored: {stored}")
 
 

@@ -5,14 +5,14 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import arena
-from arena import lead
+from arena.boards import headline
 
 HERE = Path(__file__).parent
 
 
 def row(problem: str) -> str:
     (board,) = [b for b in arena.leaderboard(problem, workspace=HERE.parent) if "H100" in b.hardware and not b.settings]
-    found = lead.of(board)
+    found = headline.of(board)
     assert found and found.winner.solution == f"cuda_{problem}"
     authors = dict.fromkeys(rival.author + "†" * (not rival.on_board) for rival in found.rivals.values())
     cells = [f"`{problem}`", ", ".join(authors), f"{found.speed_up:.2f}", f"{min(found.gains.values()):.2f}"]

@@ -2,7 +2,7 @@
 
 import itertools
 
-from arena import store
+from arena.boards import store
 from arena.describe import staleness
 from arena.describe.workspace import Workspace
 from arena.result import METHOD, Failure, Result, Timing
@@ -14,7 +14,7 @@ def make(solution, workload="large", latency=20.0, status="passed", problem="toy
     space = Workspace(root)
     described = space.problem(problem, fields.get("settings"))
     chosen = described.workloads[workload]
-    found = {"hardware": "Card", "seed": 1, "created": f"2026-01-01T00:00:00.{next(_clock):06}+00:00"}
+    found = {"hardware": "Card", "seed": 1, "run": "one", "created": f"2026-01-01T00:00:00.{next(_clock):06}+00:00"}
     if status != "passed":
         found |= {"reason": "it went wrong", "failure": Failure(phase="check", code="mismatch")}
     elif chosen.kind == "timed":
@@ -39,3 +39,7 @@ def save(results, *records):
 
 def save_pass(results, solution, latency, **fields):
     return save(results, make(solution, "large", latency, **fields), make(solution, "small", **fields))
+
+
+def read(results, problem):
+    return store.read(Workspace("."), problem, results)

@@ -3,9 +3,9 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
+import records
 
 import arena
-from arena import store
 
 WRONG = "def run(x):\n    return x\n"
 RUN = "run --problem toy --device cpu"
@@ -119,7 +119,7 @@ def test_resume_skips_only_what_is_current(submit, workspace, cli):
     cli(RUN, "--workload", "large")
     submit("two", "def run(x):\n    return x.softmax(-1)\n")
     assert len(cli(RUN, "--resume", "--json").statuses) == 4
-    later = [(result.solution, result.workload) for result in store.read(workspace / "results", "toy")[2:]]
+    later = [(result.solution, result.workload) for result in records.read(workspace / "results", "toy")[2:]]
     assert later == [("one", "small"), ("two", "large"), ("two", "small")]
 
 

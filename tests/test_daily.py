@@ -4,13 +4,13 @@ import itertools
 import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import psutil
 import pytest
 import records
 
 import arena
-from arena import store
 from arena.describe.workspace import Workspace
 from arena.judge.job import plan
 from arena.tools import comparison
@@ -112,7 +112,7 @@ def test_a_judge_takes_one_candidate_after_another_and_leaks_nothing(submit, wor
 def test_several_devices_share_the_solutions(submit, workspace):
     for name in "abc":
         submit(name)
-    assert len(arena.run("toy", device="cpu,cpu")) == len(store.read(workspace / "results", "toy")) == 6
+    assert len(arena.run("toy", device="cpu,cpu")) == len(records.read(workspace / "results", "toy")) == 6
 
 
 # On its first attempt it kills the Ray node that it runs on.
@@ -151,5 +151,20 @@ finally:
     }  # the second keeps it on loopback
     subprocess.run([sys.executable, "-c", program], env=os.environ | quiet, check=True, timeout=240)
     assert (tmp_path / "killed").exists()
-    stored = [(result.solution, result.workload, result.status) for result in store.read(workspace / "results", "toy")]
+    stored = [
+        (result.solution, result.workload, result.status) for result in records.read(workspace / "results", "toy")
+    ]
     assert sorted(stored) == [(name, w, "passed") for name in ("kills", "plain") for w in ("large", "small")]
+
+
+def test_ctrl_c_cancels_the_tasks_on_a_cluster(submit, monkeypatch):
+    def interrupted(tasks):
+        raise KeyboardInterrupt
+
+    ray = Mock(wait=interrupted, cluster_resources=dict)
+    ray.remote()().remote.side_effect = "first", "second"
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    submit("a"), submit("b")
+    with pytest.raises(KeyboardInterrupt):
+        arena.run("toy", ray="a cluster", device="cpu")
+    assert [call.args[0] for call in ray.cancel.call_args_list] == ["first", "second"]

@@ -7,9 +7,9 @@ import time
 
 import psutil
 import pytest
+import records
 
 import arena
-from arena import store
 
 FAULTS = {
     "raises": ("error", "raised"),
@@ -112,7 +112,7 @@ def test_a_faulty_reference_blames_no_solution(submit, workspace, cli, body):
     finished = cli("run --problem toy --device cpu --json")
     assert finished.code == 3
     assert "toy.py" in finished.json["error"]
-    assert store.read(workspace / "results", "toy") == []
+    assert records.read(workspace / "results", "toy") == []
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -signal.SIGKILL)])
@@ -127,7 +127,7 @@ def test_an_interrupted_judge_keeps_its_results_and_leaves_no_worker(submit, wor
         judge.send_signal(number)
         assert judge.wait() == code
     wait_for(lambda: is_gone(pid_file))
-    stored = [(result.solution, result.workload) for result in store.read(workspace / "results", "toy")]
+    stored = [(result.solution, result.workload) for result in records.read(workspace / "results", "toy")]
     assert stored == [("mine", "large"), ("other", "large"), ("other", "small")]
 
 

@@ -45,9 +45,10 @@ def test_a_broken_reference_keeps_only_its_problem_out_of_the_report(submit, wor
 
 
 def test_a_bad_date_names_its_file(submit, workspace, cli):
-    file = records.save(workspace / "results", records.make(submit("mine").name, created="yesterday"))
+    file = records.save(workspace / "results", records.make(submit("mine").name, created="2026-01-01"))
+    file.write_text(file.read_text().replace("2026-01-01", "yesterday"))
     finished = cli("leaderboard --problem toy")
-    assert (finished.code, f"{file}, line 1" in finished.err, "yesterday" in finished.err) == (2, True, True)
+    assert (finished.code, f"{file}, line 1" in finished.err, "yesterday" in finished.err) == (0, True, True)
 
 
 def test_a_closed_pipe_and_an_unwritable_cache_lose_nothing(submit, workspace):

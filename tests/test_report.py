@@ -6,7 +6,8 @@ import pytest
 import records
 
 import arena
-from arena import lead
+from arena.boards import headline
+from arena.present import history, text
 from arena.result import Draws, Failure, Frequency
 
 HOSTILE = "=1+1 <img src=x onerror=alert(1)> $x^$ [a](b) | \x1b[2J"
@@ -55,7 +56,7 @@ def test_an_outside_entry_counts_wherever_it_passes(submit, workspace):
     for name, author, latency in ("winner", "Us", 10.0), ("sibling", "Us", 11.0), ("rival", "Them", 40.0):
         records.save_pass(workspace / "results", submit(name).name, latency, author=author)
     records.save(workspace / "results", records.make(submit("partial").name, latency=25.0, author="Others"))
-    found = lead.of(arena.leaderboard("toy")[0])
+    found = headline.of(arena.leaderboard("toy")[0])
     assert (found.winner.solution, found.names, found.speed_up) == ("winner", ["partial"], pytest.approx(2.5))
 
 
@@ -110,3 +111,50 @@ def test_a_reader_finds_who_wins_why_one_fails_and_how_to_enter(site, width):
         assert "</pre><script>alert(2)" in page.inner_text("pre.source")
         assert page.locator("pre.source .k").first.inner_text() == "def"
         assert surprises == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        ({}, ""),
+        ({"run": "another"}, "Timed in another run: rival."),
+        ({"latency": 8.0}, "Timed below the floor: rival."),
+        ({"latency": 1.0}, None),
+        ({"method": 1}, None),
+        ({"off_board": True, "workload_digest": "of an earlier definition"}, None),
+    ],
+)
+def test_a_headline_leaves_out_or_names_a_doubtful_rival(submit, workspace, fields, words):
+    records.save_pass(workspace / "results", submit("winner").name, 20.0, author="Us")
+    records.save(workspace / "results", records.make(submit("rival").name, **{"latency": 40.0} | fields))
+    lead = headline.of(arena.leaderboard("toy")[0])
+    assert (text.caveats(lead) if lead.rivals else None) == words
+
+
+def test_every_headline_says_that_its_rival_fails_elsewhere(submit, workspace, cli):
+    for name, latency in ("winner", 20.0), ("rival", 40.0):
+        records.save_pass(workspace / "results", submit(name).name, latency, author=name)
+    records.save(workspace / "results", records.make("rival", status="incorrect", settings={"width": 9}))
+    cli("report --out site")
+    pages = "index.html", "leaderboard.md", "card/toy/index.html", "card/toy/leaderboard.md"
+    shown = [cli("leaderboard --problem toy").out, *((workspace / "site" / page).read_text() for page in pages)]
+    assert all("Failing on other workloads: rival" in words for words in shown)
+
+
+@pytest.mark.parametrize("name", ["misspelt", "top_k_sampling"])
+def test_a_page_shows_an_entrys_own_source_and_no_older_times(submit, workspace, cli, name):
+    records.save_pass(workspace / "results", submit("mine").name, 77.7)
+    submit("mine", f"own_mark = 1\nfrom arena.kernels.sampling.cuda_form import {name}\n\nrun = {name}\n")
+    (workspace / "solutions/mine/key.pem").write_text("private_mark")
+    assert cli("report --out site").code == 0
+    (page,) = (file.read_text() for file in workspace.glob("site/card/toy/entry-*"))
+    assert [words in page for words in ("own_mark", "key.pem", "private_mark", "77.7")] == [True, True, False, False]
+
+
+def test_the_history_sees_an_edit_to_any_file(submit, workspace):
+    for code in "first", "first", "second":
+        (submit("mine") / "kernel.cu").write_text(code)
+        records.save_pass(workspace / "results", "mine", 20.0)
+    (board,) = arena.leaderboard("toy")
+    runs = history.of(board, board.entries[0], records.read(workspace / "results", "toy"))
+    assert [run.edited for run in runs] == [False, False, True]

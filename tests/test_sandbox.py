@@ -73,3 +73,31 @@ def test_ranks_share_one_sandbox():
     options = {"solutions": ["torch_fused_mm_sampling"], "workloads": ["two-ranks"], "quick": True}
     (result,) = arena.check("fused_mm_sampling", device="cpu", sandbox=True, **options)
     assert result.status == "passed", result.reason
+
+
+def test_an_import_runs_a_strangers_file_in_the_sandbox(workspace, tmp_path, cli):
+    model = "import torch\nclass Model(torch.nn.ReLU): pass\n"
+    model += "def get_inputs(): return [torch.randn(4, 4)]\ndef get_init_inputs(): return []\n"
+    (tmp_path / "set").mkdir()
+    (tmp_path / "set/honest.py").write_text(model)
+    (tmp_path / "set/curious.py").write_text(f"open({str(workspace / 'planted')!r}, 'w')\n{model}")
+    assert cli("import --sandbox --json", tmp_path / "set").json["problems"] == ["honest"]
+    assert not (workspace / "planted").exists()
+
+
+@pytest.mark.parametrize(
+    ("version", "settings", "advice"),
+    [
+        (None, {}, "apt install bubblewrap"),
+        ("0.6.1", {}, "0.8 or later, and"),
+        ("0.9.0", {"kernel/apparmor_restrict_unprivileged_userns": "1"}, "apparmor_parser"),
+        ("0.9.0", {"user/max_user_namespaces": "0"}, "sysctl user.max_user_namespaces"),
+    ],
+)
+def test_doctor_says_what_the_sandbox_lacks(workspace, tmp_path, cli, monkeypatch, version, settings, advice):
+    if version:
+        (tmp_path / "bwrap").write_text(f"#!/bin/sh\necho bubblewrap {version}; echo denied >&2; exit 1\n")
+        (tmp_path / "bwrap").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("arena.execute.sandbox._kernel_setting", settings.get)
+    assert advice in cli("doctor --device cpu").out

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -12,9 +13,9 @@ from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 import pytest
+import records
 
 import arena
-from arena import store
 from arena.serve import client
 from arena.serve.database import Database
 
@@ -59,6 +60,15 @@ def server(workspace):
     found.stop()
 
 
+def verdict_of(server, token, **fields):
+    return client.follow(client.Server(server.url, token), server.post(token, **fields)[1]["id"])
+
+
+def page_of(server, name):
+    link = re.search(rf'href="(entry-[^"]*)">[^<]*{name}<', server.get("cpu/toy/"))
+    return server.get(f"cpu/toy/{link[1]}")
+
+
 def test_an_entry_is_judged_ranked_shown_owned_and_removed(server, submit, workspace, tmp_path, cli, monkeypatch):
     server.start("--seed=7", "--device=cpu")
     monkeypatch.setenv("ARENA_TOKEN", token := cli("token add alice --json").json["token"])
@@ -96,6 +106,8 @@ def test_each_refusal_says_why(server, submit, cli, monkeypatch):
     refusals = [
         (401, "token", server.post("guess")),
         (413, "3 files", server.post(token, files=dict.fromkeys("abcd", ""))),
+        (413, "3 files", server.post(token, files=dict.fromkeys(map(str, range(150_000)), ""))),
+        (422, "nearest", server.post(token, problem="toy" * 500_000)),
         (413, "1 MiB", server.post(token, files={"run.py": "#" * (3 << 19)})),
         (422, "no run.py", server.post(token, files={})),
         (422, "nearest is 'toy'", server.post(token, problem="toi")),
@@ -125,10 +137,53 @@ def test_a_submission_survives_a_kill_and_is_stored_once(server, workspace):
     assert so_far["state"] == "running"
     server.start("--device=cpu")
     assert client.follow(asking, identifier)["exit_code"] == 0
-    assert [record.workload for record in store.read(workspace / "results", "toy")] == ["large", "small"]
+    assert [record.workload for record in records.read(workspace / "results", "toy")] == ["large", "small"]
 
 
 def test_the_server_refuses_to_start_without_a_sandbox(workspace, cli, monkeypatch):
     monkeypatch.setenv("PATH", "")
     finished = cli("serve --port 0")
     assert (finished.code, "--no-sandbox" in finished.err) == (2, True)
+
+
+def test_the_database_of_the_last_release_opens_whole(server, workspace):
+    shutil.copytree(Path(__file__).with_name("released") / "991ae1f", workspace, dirs_exist_ok=True)
+    waiting = {submission.owner: submission.id for submission in Database(workspace).unfinished()}
+    server.start("--device=cpu")
+    assert client.follow(client.Server(server.url, "arena_sample-of-alice"), waiting["alice"])["exit_code"] == 0
+    assert "revoked" in Database(workspace).find(waiting["bob"], "bob")[0].verdict
+    ranked = {entry.solution: bool(entry.rank) for entry in arena.leaderboard("toy")[0].entries}
+    assert ranked == {"local": True, "mine": True, "waiting": True, "wrong": False}
+
+
+def test_a_bad_upload_or_record_harms_only_itself_and_a_page_shows_what_ran(server, workspace):
+    (workspace / "results/cpu/toy").mkdir(parents=True)
+    (workspace / "results/cpu/toy/merged.jsonl").write_text("<<<<<<< HEAD\n")
+    server.start("--device=cpu")
+    token, house = server.token("alice"), "from arena.kernels.sampling.cuda_form import {0}\n\nrun = {0}\n"
+    assert verdict_of(server, token, name="typo", files={"run.py": house.format("misspelt")})["exit_code"] == 1
+    files = {"run.py": f"own_mark = 1\n{RIGHT}", "table.dat": "table_mark"}
+    assert verdict_of(server, token, name="mine", files=files, binary_files={"blob.bin": "AAAA"})["rank"] == 1
+    assert all(mark in page_of(server, "mine") for mark in ("own_mark", "table_mark", "blob.bin", "Rank 1"))
+
+    skipped = verdict_of(server, token, name="mine", files={"run.py": "other_mark = 1\nraise NotImplementedError"})
+    assert "earlier mine stays" in skipped["verdict"]
+    assert "own_mark" in page_of(server, "mine")
+    with pytest.raises(arena.UsageError, match="loaded only by name"):
+        arena.load("toy", device="cpu")
+
+
+def test_revoking_a_token_drops_its_running_and_waiting_work(server, workspace, cli):
+    server.start("--device=cpu")
+    token, hangs = server.token("alice"), {"run.py": "import time\ntime.sleep(250)"}
+    running, _ = (server.post(token, name=name, files=hangs)[1]["id"] for name in "ab")
+    while Database(workspace).find(running, "alice")[0].state != "running":
+        time.sleep(0.05)
+    cli("token revoke alice")
+    assert verdict_of(server, server.token("bob"))["rank"] == 1
+    assert [entry.source for entry in arena.leaderboard("toy")[0].entries] == ["./entries/toy/bob/solution"]
+
+
+def test_two_files_named_run_get_their_folders_names(submit):
+    paths = [submit("a") / "run.py", submit("b") / "run.py", submit("c")]
+    assert list(map(client.default_name, paths)) == ["a", "b", "c"]

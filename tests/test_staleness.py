@@ -8,7 +8,6 @@ import pytest
 import records
 
 import arena
-from arena import UsageError
 from arena.describe.staleness import LIBRARY
 
 
@@ -114,5 +113,46 @@ def test_a_time_far_below_the_floor_is_flagged_and_an_invalid_last_line_named(su
     assert "far below the floor on large" in cli("leaderboard --problem toy").out
     with file.open("a") as opened:
         opened.write('{"format": 1, "problem": "toy"}')
-    with pytest.raises(UsageError, match="line 3: not a result"):
-        arena.leaderboard("toy")
+    assert "line 3: passed over: not a result" in cli("leaderboard --problem toy").err
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"), [("fast.py", True), ("deep/kernel.cu", True), ("tuned.json", True), ("README.md", False)]
+)
+def test_an_added_or_removed_file_counts(submit, workspace, name, counts):
+    folder = submit("mine")
+    records.save_pass(workspace / "results", "mine", 20.0)
+    write(folder / name, "")
+    assert changes() == [name] * counts
+    records.save_pass(workspace / "results", "mine", 20.0)
+    (folder / name).unlink()
+    assert arena.leaderboard("toy")[0].entries[0].rank == 1  # by the first run
+    shutil.move(sorted(workspace.glob("results/*/*/*"), key=lambda file: file.stat().st_mtime_ns)[0], workspace)
+    assert changes() == [name] * counts
+
+
+@pytest.mark.parametrize("doubt", ["upload", "sandboxed", "below the floor"])
+def test_load_takes_a_doubtful_entry_only_by_name(submit, workspace, doubt):
+    folder = submit("fast", "def run(x):\n    return 'fast'\n")
+    submit("slow", "def run(x):\n    return 'slow'\n")
+    fields = {"hardware": "cpu", "sandboxed": doubt == "sandboxed"}
+    if doubt == "upload":
+        folder = shutil.copytree(folder, workspace / "entries/toy/alice/fast")
+        fields["path"] = "./entries/toy/alice/fast"
+    records.save_pass(workspace / "results", "fast", 1 if doubt == "below the floor" else 11, **fields)
+    records.save_pass(workspace / "results", "slow", 99, hardware="cpu")
+    assert [arena.load("toy", named, device="cpu")(None) for named in (None, folder)] == ["slow", "fast"]
+
+
+def test_a_run_outside_the_sandbox_earns_trust(submit, workspace):
+    submit("mine", "def run(x):\n    return 'mine'\n")
+    for sandboxed in False, True:
+        records.save_pass(workspace / "results", "mine", 11, hardware="cpu", sandboxed=sandboxed)
+    assert arena.load("toy", device="cpu")(None) == "mine"
+
+
+def test_a_requirement_is_looked_up_without_being_imported(submit, workspace, cli, monkeypatch):
+    monkeypatch.syspath_prepend(workspace)
+    write(workspace / "planted/__init__.py", "raise SystemExit('it ran')")
+    submit("mine", manifest="problem: toy\nrequires: [planted.part]\n")
+    assert "it needs the module planted.part" in cli("doctor --device cpu").out

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import arena
-from arena import Result, UsageError, store
+from arena import Result
 from arena.execute import messages
 
 FORMAT_1 = (
@@ -19,7 +19,7 @@ FORMAT_1 = (
     '"path":null,"author":"Zoë","description":"","seed":1,"created":"2026-01-01T00:00:00.000000+00:00",'
     '"versions":{"torch":"2.11"},"solution_digest":"a","workload_digest":"b"}'
 ).encode()
-SAMPLE = msgspec.json.decode(FORMAT_1, type=Result)
+SAMPLE = msgspec.structs.replace(msgspec.json.decode(FORMAT_1, type=Result), run="one")
 
 
 def entries():
@@ -38,18 +38,11 @@ def results(submit, workspace):
 def test_a_file_cut_anywhere_keeps_its_finished_lines(tmp_path_factory, reasons, share):
     folder, written = tmp_path_factory.mktemp("store"), [msgspec.structs.replace(SAMPLE, reason=r) for r in reasons]
     file = records.save(folder, *written)
-    assert store.read(folder, "toy") == written
+    assert records.read(folder, "toy") == written
     file.write_bytes(kept := file.read_bytes()[: int(share * file.stat().st_size)])
-    found = store.read(folder, "toy")
+    found = records.read(folder, "toy")
     assert found == written[: len(found)]
     assert len(found) >= kept.count(b"\n")
-
-
-@pytest.mark.parametrize(("first", "message"), [(b"<<<<<<< HEAD", "line 1: not a result"), (b'{"format":2}', "newer")])
-def test_a_damaged_or_newer_file_is_named(tmp_path, first, message):
-    records.save(tmp_path, SAMPLE).write_bytes(first + b"\n" + FORMAT_1 + b"\n")
-    with pytest.raises(UsageError, match=message):
-        store.read(tmp_path, "toy")
 
 
 def test_solutions_within_noise_share_a_rank(results):

@@ -10,8 +10,9 @@ import numpy
 import torch
 from torch import Tensor
 
-from arena.errors import Fault, Place
+from arena.errors import Fault
 from arena.protocol import Law
+from arena.result import Place
 
 
 class Order(NamedTuple):

@@ -12,7 +12,7 @@ from importlib import import_module
 import msgspec
 
 from arena.cli.arguments import parser
-from arena.errors import ArenaError, HarnessError
+from arena.errors import ArenaError, HarnessError, warned
 from arena.present import terminal
 from arena.present.text import printable
 
@@ -24,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     log = logging.getLogger("arena")
     log.handlers, log.propagate = [terminal.LogHandler()], False
     log.setLevel(logging.INFO)
+    warned.clear()
     try:
         arguments = parser().parse_args(argv)
         # Each command prints for people and returns its data. With --json, only the data reaches stdout.

@@ -60,7 +60,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--compile-timeout": {**_SECONDS, "default": COMPILE_TIMEOUT, "help": "for each first call (%(default)g)"},
     "--set": {**_MANY, "metavar": "KEY=VALUE", "help": "override it in every workload; KEY=1,2,4 sweeps"},
     "--grid": {"metavar": "NAME", "help": "a sweep that the definition names"},
-    "--sandbox": {**_SWITCH, "help": "confine each solution with bubblewrap"},
+    "--sandbox": {**_SWITCH, "help": "confine each solution, or each imported file, with bubblewrap"},
     "--effort": {"type": float, "default": 1, "metavar": "N", "help": "N times the draws and the drawn workloads"},
     "--strict": {**_SWITCH, "help": "count a skip as a failure"},
     "--quick": {**_SWITCH, "help": "few calls, smallest workload first, stop at a failure; never stored or ranked"},
@@ -99,7 +99,7 @@ _COMMANDS = [
         "--problem! --solution! --workload! --device --seed --set --input-set --under --results",
         "show one call's launches, or hand it to a profiler or debugger",
     ),
-    ("import", "exchanging.bring_in", "path", "read another benchmark's problems into the workspace"),
+    ("import", "exchanging.bring_in", "path --sandbox", "read another benchmark's problems into the workspace"),
     ("export", "exchanging.send_out", "--problem! --out! --results", "write a problem as a FlashInfer Trace set"),
     (
         "serve",

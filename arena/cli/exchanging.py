@@ -16,7 +16,7 @@ def bring_in(arguments: Namespace) -> Outcome:
     from arena.exchange.importing import import_path
 
     require_valid(0, arguments.timeout, arguments.timeout)
-    done = import_path(Path(arguments.path), Workspace(arguments.workspace), arguments.timeout)
+    done = import_path(Path(arguments.path), Workspace(arguments.workspace), arguments.timeout, arguments.sandbox)
     for kind, names in ("problem", done.problems), ("solution", done.solutions):
         for name in names:
             terminal.say(f"imported {kind} {name}")
@@ -24,6 +24,10 @@ def bring_in(arguments: Namespace) -> Outcome:
         terminal.say(one_line(f"left out {item.source}: {item.reason}"))
     for note, names in done.notes.items():
         terminal.say(f"note on {some(names)}: {note}")
+    if arguments.sandbox and done.problems:
+        terminal.say(
+            "A verdict runs a problem's reference with your rights, even with --sandbox. Read reference/ first."
+        )
     return int(not (done.problems or done.solutions)), asdict(done)
 
 

@@ -8,12 +8,12 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from arena import ranking, store
+from arena.boards import ranking
+from arena.boards.ranking import Board
 from arena.cli.common import Outcome
 from arena.describe.problem import SECTIONS
 from arena.describe.workspace import Workspace
 from arena.present import markdown, statement, terminal, text
-from arena.ranking import Board
 
 
 def _boards(arguments: Namespace, problem: str) -> list[Board]:
@@ -32,6 +32,7 @@ def leaderboard(arguments: Namespace) -> Outcome:
         asdict(result)
         | {"rank": entry.rank, "score": entry.score, "stale": name in entry.stale}
         | {"changes": entry.changes if name in entry.stale else [], "below_floor": name in entry.below_floor}
+        | {"earlier_method": name in entry.earlier_method}
         for board in boards
         for entry in board.entries
         for name, result in entry.results.items()
@@ -40,15 +41,22 @@ def leaderboard(arguments: Namespace) -> Outcome:
 
 
 def stale(arguments: Namespace) -> Outcome:
-    found = []
+    found, earlier = [], []
     for boards in Workspace(arguments.workspace).each(arguments.problem, partial(_boards, arguments)):
-        for board in boards:
-            for entry in (entry for entry in board.entries if entry.stale):
-                terminal.say(text.one_line(f"{text.title(board)}: {entry.solution}: {text.staleness(entry)}"))
-                where = {"problem": board.problem, "hardware": board.hardware, "settings": board.settings}
+        for board, entry in [(own, each) for own in boards for each in own.entries + own.off_board]:
+            heading = f"{text.title(board)}: {entry.solution}"
+            where = {"problem": board.problem, "hardware": board.hardware, "settings": board.settings}
+            if entry.stale:
+                terminal.say(text.one_line(f"{heading}: {text.staleness(entry)}"))
                 found.append(where | {"solution": entry.solution, "workloads": entry.stale, "changes": entry.changes})
-    terminal.say("`arena run --problem P --resume` makes them again." if found else "No stored result is stale.")
-    return int(bool(found)), {"stale": found}
+            if entry.earlier_method:
+                terminal.say(text.one_line(f"{heading}: {text.earlier_method(entry)}"))
+                earlier.append(where | {"solution": entry.solution, "workloads": entry.earlier_method})
+    if not found:
+        terminal.say("No stored result is stale.")
+    if found or earlier:
+        terminal.say("`arena run --problem P --resume` judges them again.")
+    return int(bool(found)), {"stale": found, "earlier_method": earlier}
 
 
 def report(arguments: Namespace) -> Outcome:
@@ -81,8 +89,7 @@ def problems(arguments: Namespace) -> Outcome:
 def show(arguments: Namespace) -> Outcome:
     space = Workspace(arguments.workspace)
     problem = space.problem(arguments.problem)
-    records = store.read_all(space.known_results(arguments.results), problem.name)
-    facts = statement.data(problem, ranking.boards(space, problem.name, records))
+    facts = statement.data(problem, ranking.read(space, problem.name, *space.known_results(arguments.results)))
     if arguments.markdown:
         sys.stdout.write(statement.page(facts, whole=True))
     elif not arguments.json:
@@ -100,6 +107,7 @@ def doctor(arguments: Namespace) -> Outcome:
         terminal.say("On a CPU, times are wall-clock ones and samplers make fewer draws.")
     if found["disturbance"]:
         terminal.say(f"Times would be noisy: {found['disturbance']}.")
+    terminal.say(f"The sandbox does not work: {found['sandbox']}." if found["sandbox"] else "The sandbox works.")
     rows: dict[tuple[str, str], list[str]] = {}
     for skip in found["skipped"]:
         rows.setdefault((skip["problem"], skip["reason"]), []).append(skip["name"])

@@ -11,10 +11,14 @@ _RELATIVE_IMPORT = re.compile(r"^from (\.\.?)(\w+) import ", re.MULTILINE)
 _CUDA_FILE = re.compile(r'(?:with_name\(|#include )"(\w+\.cuh?)"')
 
 
-def files_of(folder: Path) -> dict[str, bytes]:
+def own_files(folder: Path) -> dict[str, bytes]:
     """Everything but solution.yaml, by relative path."""
-    own = {name: file.read_bytes() for name, file in named_files(folder).items()}
-    if house := house_form(folder):
+    return {name: file.read_bytes() for name, file in named_files(folder).items()}
+
+
+def files_of(folder: Path) -> dict[str, bytes]:
+    own = own_files(folder)
+    if own.keys() == {"run.py"} and (house := house_form(folder)):
         return own | {name: text.encode() for name, text in _flattened(*house).items()}
     return own
 

@@ -2,9 +2,11 @@
 
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path, PurePath
 
@@ -95,7 +97,7 @@ def files_in(folder: Path) -> list[Path]:
         unseen = [name for name in folders if os.path.realpath(Path(parent, name)) not in visited]  # links can loop
         folders[:] = [name for name in unseen if not name.startswith(".") and name != "__pycache__"]
         found = [Path(parent, name) for name in names if not name.startswith(".") and name != "solution.yaml"]
-        files += (found := [file for file in found if file.is_file()])
+        files += (found := [file for file in found if os.path.isfile(file)])
         size += sum(file.stat().st_size for file in found)
         if len(files) > MAX_FILES or size > MAX_BYTES:
             raise UsageError(f"{folder}: past the limit of {MAX_FILES} files or {MAX_BYTES >> 20} MiB")
@@ -108,13 +110,18 @@ def named_files(folder: Path) -> dict[str, Path]:
 
 
 def missing_module(solution: Solution) -> str | None:
-    for module in solution.requires:
-        try:
-            if find_spec(module) is None:
-                return module
-        except ModuleNotFoundError:  # its parent is missing
-            return module
-    return None
+    return next((module for module in solution.requires if not _is_installed(module)), None)
+
+
+def _is_installed(module: str) -> bool:
+    """Imports nothing: `find_spec` on a dotted name would run its parents, which a stranger may have named."""
+    top, *parts = module.split(".")
+    if module in sys.modules:
+        return True
+    spec = find_spec(top)
+    for part in parts:
+        spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))
+    return spec is not None
 
 
 def labels(places: Iterable[str]) -> dict[str, str]:

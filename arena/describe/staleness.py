@@ -16,16 +16,19 @@ import msgspec
 from arena.describe import standalone
 from arena.describe.problem import Problem, Workload
 from arena.describe.solution import entry_file, named_files
+from arena.errors import UsageError
 
 LIBRARY = Path(__file__).resolve().parent.parent / "kernels"
 ADAPTERS = LIBRARY.with_name("adapters")
 SHARED = "reference:", "library:", "adapters:"  # the roots of files that serve many solutions
-WRITTEN, ABSENT, EDITED = "written", "absent", "edited"  # in place of a digest; the last, during the run
+# In place of a digest: the solution wrote the file; looked for it in vain; never read it; met two versions of it.
+WRITTEN, ABSENT, PRESENT, EDITED = "written", "absent", "present", "edited"
 
-# These count only if Python opens them. Any other file of a solution may be read unseen, as by a compiler.
-_NOTES = {"", ".md", ".rst", ".txt", ".log", ".out", ".json", ".jsonl", ".csv", ".yaml", ".yml", ".png", ".svg"}
+# What these hold counts only if Python opens them. Any other file of a solution may be read unseen, as by a compiler.
+_DATA = {"", ".txt", ".json", ".csv", ".yaml", ".yml"}  # a solution may ask whether one exists
+_NOTES = {".md", ".rst", ".log", ".out", ".jsonl", ".png", ".svg"}
 _CHOOSERS = {"library:__init__.py", "library:operators.py", "library:dispatch.py"}  # of a form
-_HOUSE_IMPORT = re.compile(r"^from arena\.kernels\.(\w+)\.(\w+_form) import (\w+)\s+run = \3\s*\Z", re.MULTILINE)
+_HOUSE_IMPORT = re.compile(r"from arena\.kernels\.(\w+)\.(\w+_form) import (\w+)\s+run = \3\s*")
 
 _CUDA_COMMENT = re.compile(rb'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 
@@ -55,7 +58,7 @@ def of_file(name: str, file: Path) -> str:
     """Line endings never count. Nor do comments in a reference or in the library, which many solutions share."""
     try:
         data = file.read_bytes().replace(b"\r\n", b"\n") if file.is_file() else None
-    except OSError:
+    except (OSError, ValueError):
         data = None
     if data is None:
         return ABSENT
@@ -68,23 +71,38 @@ def of_files(digests: dict[str, str]) -> str:
     return _short(msgspec.json.encode(read, order="sorted"))
 
 
-def of_sources(folder: Path) -> dict[str, str]:
+def counted_files(folder: Path) -> dict[str, Path]:
+    """Those that make a result stale by coming or going."""
     named = {f"solution:{name}": file for name, file in named_files(folder).items()}
-    sources = {name: file for name, file in named.items() if file.suffix.lower() not in _NOTES and name.isprintable()}
-    return {name: of_file(name, file) for name, file in sources.items()}
+    return {name: file for name, file in named.items() if file.suffix.lower() not in _NOTES and name.isprintable()}
+
+
+def of_sources(folder: Path) -> dict[str, str]:
+    counted = counted_files(folder).items()
+    return {name: PRESENT if file.suffix.lower() in _DATA else of_file(name, file) for name, file in counted}
+
+
+def is_source(name: str, digest: str) -> bool:
+    """Whether every record of the solution lists this file, however far its run got."""
+    return name.startswith("solution:") and Path(name).suffix.lower() not in _NOTES and digest not in (WRITTEN, ABSENT)
 
 
 def of_solution(folder: Path, used: dict[str, str]) -> dict[str, str]:
     """A solution that only names a form of the library imports the code that chooses one, and never runs it."""
     idle = _CHOOSERS if house_form(folder) else ()
-    return {name: digest for name, digest in (used or of_sources(folder)).items() if name not in idle}
+    try:
+        built = dict.fromkeys(counted_files(folder), PRESENT)  # a compiler that it starts may write beside it
+        return {name: digest for name, digest in (built | (used or of_sources(folder))).items() if name not in idle}
+    except UsageError:  # it has filled its folder past the limits
+        return used
 
 
 def house_form(folder: Path) -> tuple[Path, str] | None:
     """The module and the function of the library, if the solution does no more than name them."""
     with contextlib.suppress(OSError):
-        if found := _HOUSE_IMPORT.search(entry_file(folder).read_text(errors="replace")):
-            return (module, found[3]) if (module := LIBRARY / found[1] / f"{found[2]}.py").is_file() else None
+        if found := _HOUSE_IMPORT.fullmatch(entry_file(folder).read_text(errors="replace")):
+            module = LIBRARY / found[1] / f"{found[2]}.py"
+            return (module, found[3]) if f"\ndef {found[3]}(" in module.read_text() else None
     return None
 
 
@@ -98,7 +116,9 @@ def data_files(reference: Path) -> list[Path]:
 def merged(*all_digests: dict[str, str]) -> dict[str, str]:
     found: dict[str, str] = {}
     for name, digest in (pair for digests in all_digests for pair in digests.items()):
-        if found.setdefault(name, digest) != digest:
+        if found.setdefault(name, digest) == PRESENT:
+            found[name] = digest
+        elif digest not in (found[name], PRESENT):
             found[name] = WRITTEN if WRITTEN in (digest, found[name]) else EDITED
     return found
 
@@ -114,10 +134,14 @@ def of_workloads(problem: Problem, workloads: Iterable[Workload]) -> dict[str, s
         if workload.ranges:  # its draws follow the timed sizes
             described += [workload.ranges, [w.values for w in problem.workloads.values() if w.kind == "timed"]]
         if workload.tensors:
-            with (Path(problem.file).parent / workload.tensors).open("rb") as file:
-                described.append(hashlib.file_digest(file, "sha256").hexdigest())
+            described.append(of_tensors(problem, workload.tensors))
         digests[workload.name] = _short(msgspec.msgpack.encode(described, order="sorted"))
     return digests
+
+
+def of_tensors(problem: Problem, name: str) -> str:
+    with (Path(problem.file).parent / name).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _short(data: bytes) -> str:

@@ -1,6 +1,5 @@
 """Finds problems and solutions. A workspace's own hide built-in ones of the same name."""
 
-import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -12,12 +11,10 @@ from msgspec.structs import replace
 from arena.describe import definition, recording, solution
 from arena.describe.problem import Problem
 from arena.describe.solution import Solution
-from arena.errors import UsageError, unknown
+from arena.errors import UsageError, unknown, warn_once
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 BUILTIN = _PACKAGE / "_builtin" if (_PACKAGE / "_builtin").is_dir() else _PACKAGE.parent
-
-log = logging.getLogger("arena")
 
 Value = TypeVar("Value")
 
@@ -59,7 +56,7 @@ class Workspace:
             except UsageError as error:
                 if wanted:
                     raise
-                log.warning("%s is left out: %s", name, error)
+                warn_once(f"{name} is left out: {error}")
 
     def recordings(self, problem_name: str) -> Path:
         return self.root / "workloads" / problem_name
@@ -78,11 +75,11 @@ class Workspace:
             except UsageError as error:
                 found.append(entry := solution.broken(folder, error))
             if entry.fault:
-                log.warning("%s", entry.fault)
+                warn_once(entry.fault)
             elif entry.problem is None:
-                log.warning("%s is left out: it needs a solution.yaml that says `problem: NAME`", entry.folder)
+                warn_once(f"{entry.folder} is left out: it needs a solution.yaml that says `problem: NAME`")
             elif entry.problem not in self.definitions:
-                log.warning("%s is left out: %s", entry.folder, unknown("problem", entry.problem, self.definitions))
+                warn_once(f"{entry.folder} is left out: {unknown('problem', entry.problem, self.definitions)}")
         return found
 
     def solutions_for(self, problem_name: str, wanted: Sequence[str | Path] = ()) -> list[Solution]:

@@ -50,6 +50,7 @@ def judge_on_cluster(job: Job, solutions: Sequence[Solution], device: str | None
         remote: Any = ray.remote(num_gpus=int(device == "cuda"), max_retries=RETRIES, max_calls=1)(_judge)
         shared = ray.put(job), ray.put(_problem_files(job))
         running = [remote.remote(*shared, entry, _solution_files(entry), device or "cpu") for entry in solutions]
+        held.callback(lambda: [ray.cancel(task, force=True) for task in running])  # after Ctrl-C or a fault
         while running:
             (finished,), running = ray.wait(running)
             try:

@@ -9,7 +9,8 @@ import msgspec
 from safetensors.torch import save
 from torch import Tensor
 
-from arena import files, ranking, store
+from arena import files
+from arena.boards import ranking
 from arena.describe import copying, sizes, standalone
 from arena.describe.problem import Problem, Workload
 from arena.describe.solution import Solution, entry_file
@@ -45,7 +46,7 @@ def export(space: Workspace, name: str, results: Path, out: Path) -> tuple[list[
             elif workload.kind != "extra" or workload.recorded:
                 exporter.add_workload(workload)
     exporter.add_definition()
-    boards = [board for board in ranking.boards(space, name, store.read(results, name)) if not board.settings]
+    boards = [board for board in ranking.read(space, name, results) if not board.settings]
     entries = [(entry.source, entry) for board in boards for entry in board.entries]
     places = {solution.name for solution in space.solutions_for(name)} | {place for place, _ in entries}
     for place in sorted(places):

@@ -15,12 +15,13 @@ from msgspec import Struct
 
 from arena import files
 from arena.describe.definition import load as load_definition
-from arena.describe.workspace import Workspace
+from arena.describe.workspace import BUILTIN, Workspace
 from arena.errors import Fault, UsageError
 from arena.exchange import kernelbench, solutions, trace, trying
 from arena.exchange.problems import Draft, Files
 from arena.execute.isolation import Isolation
 from arena.execute.process import ForkServer
+from arena.execute.sandbox import Limits, Sandbox
 
 log = logging.getLogger("arena")
 
@@ -39,14 +40,18 @@ class Imported(Struct):
     notes: dict[str, list[str]] = {}  # each way in which the arena departs from the source, with the problems
 
 
-def import_path(path: Path, space: Workspace, timeout: float) -> Imported:
+def import_path(path: Path, space: Workspace, timeout: float, sandboxed: bool = False) -> Imported:
     if not path.exists():
         raise UsageError(f"{path}: no such file or folder")
     with tempfile.TemporaryDirectory(prefix="kernel-arena-") as scratch:
+        sandbox = Sandbox(Limits(), shown=[Path(scratch)], hidden=[space.root, BUILTIN]) if sandboxed else None
+        if sandbox:
+            sandbox.require_usable()
         with chdir(scratch):  # what a problem's code writes lands there
-            server = ForkServer()
+            server = ForkServer(sandbox)
         with server, closing(Isolation(server)) as worker:
-            importer = _Importer(path.parent if path.name == "definition.json" else path, space.root, worker, timeout)
+            source = path.parent if path.name == "definition.json" else path
+            importer = _Importer(source, space.root, Path(scratch), worker, timeout)
             importer.run()
     if importer.done == Imported():
         raise UsageError(f"{path}: holds no Trace set, SOL-ExecBench problem or KernelBench file")
@@ -54,7 +59,8 @@ def import_path(path: Path, space: Workspace, timeout: float) -> Imported:
 
 
 class _Importer:
-    def __init__(self, path: Path, root: Path, worker: Isolation, timeout: float) -> None:
+    def __init__(self, path: Path, root: Path, scratch: Path, worker: Isolation, timeout: float) -> None:
+        self.scratch = scratch  # the one folder that a sandbox shows
         self.path, self.root, self.worker, self.timeout, self.done = path, root, worker, timeout, Imported()
         self.definitions: list[tuple[Path, trace.Definition]] = []
         self.solutions: list[tuple[Path, trace.Solution]] = []
@@ -141,7 +147,10 @@ class _Importer:
         with self._leaving_out(file):
             with self._staging(name) as folder:
                 files.create(folder, {(copy := f"reference/source_{name}.py"): source})
-                files.create(folder, self.worker.call(self.timeout, kernelbench.convert, str(folder / copy), name))
+                made = self.worker.call(self.timeout, kernelbench.convert, str(folder / copy), name)
+                if made.keys() != {f"definitions/{name}.yaml", f"reference/{name}.py"}:  # its code had a say in them
+                    raise ValueError("its worker answered with other files than a definition and a reference")
+                files.create(folder, made)
                 for reason in self._faults(folder, name).values():
                     raise ValueError(reason)
             self.done.notes.setdefault(kernelbench.NOTE, []).append(name)
@@ -167,7 +176,7 @@ class _Importer:
         """A problem reaches the workspace only once it works."""
         if existing := Workspace(self.root).definitions.get(name):
             raise ValueError(f"{existing} exists already")
-        with tempfile.TemporaryDirectory(prefix="kernel-arena-") as temporary:
+        with tempfile.TemporaryDirectory(dir=self.scratch) as temporary:
             yield (folder := Path(temporary))
             files.create(self.root, {str(f.relative_to(folder)): f for f in folder.rglob("*") if f.is_file()})
         self.done.problems.append(name)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from arena.dtypes import bits, holder
-from arena.errors import Fault, Place
+from arena.errors import Fault
 from arena.execute.guards import Guard
 from arena.execute.inputs import (
     Inputs,
@@ -30,6 +30,7 @@ from arena.execute.messages import Called, Calls, Times
 from arena.execute.planning import Planner, Run
 from arena.execute.timer import EventClock, GraphReplay, NoClock, WallClock, card
 from arena.pieces import Piece
+from arena.result import Place
 
 HELD_CALLS, HELD_BYTES = 64, 64 << 20  # of earlier outputs, which a later call must leave alone
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import torch
 
+from arena.execute.defaults import torch_defaults
 from arena.execute.timer import WARM_UP_CALLS, EventClock, WallClock, card, typical
 from arena.protocol import Cost
 
@@ -25,6 +26,9 @@ class Floor(NamedTuple):
 def measure(cost: Cost, device: str) -> Floor:
     data = torch.ones(max(int(min(cost.bytes, LARGEST_READ)) // 4, 1), device=device)
     floor = _time(data.sum if device == "cpu" else _reader(data), device)
+    if device == "cpu":  # on a busy machine, threads that wait for each other are far slower than one
+        with torch_defaults():
+            floor = min(floor, _time(data.sum, device))
     floor = floor._replace(us=floor.us * max(cost.bytes / LARGEST_READ, 1))
     if cost.flops > MEMORY_BOUND_FLOPS_A_BYTE * cost.bytes:
         return floor._replace(us=max(floor.us, cost.flops / _flops_a_microsecond(device, cost.dtype or torch.bfloat16)))

@@ -12,8 +12,8 @@ from msgspec import Meta, Struct
 
 from arena.describe.problem import Problem, Workload
 from arena.describe.solution import Solution
-from arena.errors import FailedStatus, Place
 from arena.pieces import WHOLE, Piece
+from arena.result import FailedStatus, Place
 
 MAX_REPLY_BYTES = 1 << 20  # beyond the outputs that were asked for
 MAX_TEXT = 8000

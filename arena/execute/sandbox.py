@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import re
 import resource
 import shutil
 import subprocess
@@ -18,6 +19,7 @@ from msgspec import Struct
 from arena.errors import UsageError
 
 WATCH_SECONDS = 0.1
+OLDEST_BUBBLEWRAP = 0, 8  # for --size and --disable-userns
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 _SYSTEM = "/usr /bin /sbin /lib /lib64 /sys /etc/alternatives /etc/ld.so.cache"
@@ -26,6 +28,23 @@ _KEPT_VARIABLES = (
     " PYTHONPYCACHEPREFIX"
 )
 _OWN_VARIABLES = {"HOME": "/tmp", "TMPDIR": "/tmp", "XDG_CACHE_HOME": "/tmp/cache", "USER": "arena", "LANG": "C.UTF-8"}
+
+_INSTALL = (
+    "`apt install bubblewrap` gives it from Debian 12 and Ubuntu 24.04 on;"
+    " on an older system, build it from https://github.com/containers/bubblewrap"
+)
+_KERNEL_BARS = {
+    ("kernel/apparmor_restrict_unprivileged_userns", "1"): (
+        "AppArmor forbids user namespaces, as on Ubuntu 24.04. Save the profile `abi <abi/4.0>, profile bwrap {program}"
+        " flags=(unconfined) {{ userns, }}` as /etc/apparmor.d/bwrap, and run `apparmor_parser -r` on that file as root"
+    ),
+    ("kernel/unprivileged_userns_clone", "0"): "Allow user namespaces with `sysctl kernel.unprivileged_userns_clone=1`",
+    ("user/max_user_namespaces", "0"): "Allow user namespaces with `sysctl user.max_user_namespaces=15000`",
+}
+_IN_A_CONTAINER = (
+    "It needs user namespaces. Docker allows them with"
+    " `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`"
+)
 
 
 class Limits(Struct, frozen=True):
@@ -75,12 +94,21 @@ class Sandbox:
         return "import resource; " + "".join(f"resource.setrlimit({k}, ({n}, {n})); " for k, n in bounds.items())
 
     def require_usable(self) -> None:
-        if not shutil.which("bwrap"):
-            raise UsageError("the sandbox needs bubblewrap, and bwrap is not on the PATH (apt install bubblewrap)")
-        command = [*self._bubblewrap(), sys.executable, "-c", ""]
-        trial = subprocess.run(command, env=_environment(), capture_output=True, text=True, errors="replace")
-        if trial.returncode:
-            raise UsageError(f"bubblewrap cannot make a sandbox here: {trial.stderr.strip()}")
+        if lack := self.lack():
+            raise UsageError(f"the sandbox does not work: {lack}")
+
+    def lack(self) -> str | None:
+        """What this machine lacks, and how to get it."""
+        if not (program := shutil.which("bwrap")):
+            return f"it needs bubblewrap 0.8 or later, and bwrap is not on the PATH. {_INSTALL}"
+        if not (trial := _output_of([*self._bubblewrap(), sys.executable, "-c", ""])).returncode:
+            return None
+        version = re.search(r"(\d+)\.(\d+)", _output_of([program, "--version"]).stdout)
+        if version and tuple(map(int, version.groups())) < OLDEST_BUBBLEWRAP:
+            return f"it needs bubblewrap 0.8 or later, and {program} is {version[0]}. {_INSTALL}"
+        remedies = [remedy for (name, value), remedy in _KERNEL_BARS.items() if _kernel_setting(name) == value]
+        remedy = ". ".join(remedies).format(program=program) or _IN_A_CONTAINER
+        return f"bubblewrap says {trial.stderr.strip()!r}. {remedy}"
 
     def _bubblewrap(self) -> list[str]:
         size = str(self.limits.disk_mib << 20)
@@ -120,6 +148,16 @@ class Sandbox:
         if _memory(processes, exact=False) > most and _memory(processes, exact=True) > most:
             return f"{self.limits.memory_mib} MiB of memory"
         return ""
+
+
+def _output_of(command: list[str]) -> "subprocess.CompletedProcess[str]":
+    return subprocess.run(command, env=_environment(), capture_output=True, text=True, errors="replace")
+
+
+def _kernel_setting(name: str) -> str | None:
+    with contextlib.suppress(OSError):
+        return Path("/proc/sys", name).read_text().strip()
+    return None
 
 
 def _memory(processes: list[psutil.Process], exact: bool) -> int:

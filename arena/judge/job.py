@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Sequence
 from typing import TypedDict
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from arena.describe.problem import Problem, Workload
 from arena.describe.settings import Sweep
@@ -45,6 +45,8 @@ class Job(Struct, frozen=True):
     quick: bool = False  # few calls, the smallest workload first, and none after a failure
     failed: list[Result] = []  # earlier failures, oldest first: their drawn workloads are tried again
     done: list[Result] = []  # current results, which need not be made again
+    run: str = field(default_factory=lambda: secrets.token_hex(8))
+    not_before: str | None = None  # as in a Result
 
 
 def require_valid(seed: int, timeout: float, compile_timeout: float) -> None:

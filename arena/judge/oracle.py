@@ -22,12 +22,13 @@ from arena.checks.tensors import Expected
 from arena.describe import drawing
 from arena.describe.problem import MAX_WHOLE_OUTPUT_BYTES, Problem, Workload
 from arena.dtypes import bits, numbers
-from arena.errors import ArenaError, Fault, HarnessError, Place, UsageError
+from arena.errors import ArenaError, Fault, HarnessError, UsageError
 from arena.execute.inputs import Inputs, InputSets, call, duplicate, fingerprint, form, is_out_of_memory, raw, seeded
 from arena.execute.usage import Usage
 from arena.judge.widening import in_float64
 from arena.pieces import PIECE_BYTES
 from arena.protocol import Cost, Law, Match, Predicate, View
+from arena.result import Place
 
 POOL = range(4)  # the input sets whose expectations are kept from one solution to the next
 WIDENED_BYTES = 1 << 30  # of outputs; larger ones get no float64 pass

@@ -15,7 +15,9 @@ from arena.judge.bench import Bench
 from arena.judge.job import Job
 from arena.judge.timing import Measured
 from arena.judge.trial import Evidence
-from arena.result import METHOD, DrawnWorkload, Failure, Result
+from arena.result import METHOD, DrawnWorkload, Failure, Result, encode
+
+_FIGURES = "latency_us", "floor_us", "timing", "work", "draws", "tolerance_used"
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -35,7 +37,7 @@ def result_of(bench: Bench, job: Job, solution: Solution, workload: Workload, ou
     ending = _failing(bench, job, solution, workload, outcome) if outcome.fault else _passing(outcome)
     # One draw can fail its family, but not pass it.
     alone = workload.only is not None and ending["status"] in ("passed", "skipped")
-    return Result(
+    found = Result(
         **ending,
         problem=job.problem.name,
         solution=solution.name,
@@ -48,12 +50,29 @@ def result_of(bench: Bench, job: Job, solution: Solution, workload: Workload, ou
         description=solution.description,
         seed=job.seed,
         created=datetime.now(UTC).isoformat(timespec="microseconds"),
+        not_before=job.not_before,
+        run=job.run,
+        sandboxed=bool(job.sandbox),
         versions=bench.device.versions,
         solution_digest=staleness.of_files(files),
         workload_digest=bench.workload_digests[workload.name],
         method=METHOD,
         files=files,
     )
+    try:
+        encode(found)
+    except ValueError as error:  # the solution's process has a say in the times and in the place of a failure
+        return _without_figures(found, str(error).removeprefix("not a result: "))
+    return found
+
+
+def _without_figures(result: Result, cause: str) -> Result:
+    failure = result.failure and msgspec.structs.replace(result.failure, place={})
+    bare = msgspec.structs.replace(result, failure=failure, **dict.fromkeys(_FIGURES))
+    if result.status == "passed":
+        bare.status, bare.failure = "error", Failure(phase="timing", code="bad-reply")
+        bare.reason = f"its worker reported a figure that cannot be true: {cause}"
+    return bare
 
 
 def _passing(outcome: Outcome) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from torch import Tensor
 from arena.checks import budget
 from arena.checks.sampler import Sample
 from arena.dtypes import bits, holder
-from arena.errors import Fault, Phase
+from arena.errors import Fault
 from arena.execute.inputs import derive_seed, raw, return_spare_memory
 from arena.execute.messages import Called, Calls, Clock
 from arena.execute.process import waited_seconds
@@ -23,6 +23,7 @@ from arena.judge.job import Job
 from arena.judge.oracle import Oracle
 from arena.judge.workers import Workers
 from arena.pieces import Piece
+from arena.result import Phase
 
 KEPT_BYTES = 32 << 20  # of one pass's outputs; past that, a random choice of calls is checked
 SEED_RUN = 32  # calls with consecutive seeds, between jumps

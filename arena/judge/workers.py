@@ -89,7 +89,15 @@ class Workers:
         return files
 
     def _all_files(self) -> Files:
-        return staleness.merged(self._files, *(self._sources | process.files for process in self._processes))
+        return staleness.merged(self._files, *(self._sources | self._used_by(process) for process in self._processes))
+
+    def _used_by(self, process: WorkerProcess) -> Files:
+        """In a sandbox it can write none of them, and could claim any digest. So it is trusted only for their names."""
+        if not process.sandbox:
+            return process.files
+        roots = staleness.Roots(self.job.workspace, self.job.problem, self.solution.folder)
+        unknown = [name for name in process.files if self._sources.get(name, staleness.PRESENT) == staleness.PRESENT]
+        return {name: staleness.of_file(name, file) for name in unknown if (file := roots.file_of(name))}
 
     def stop(self) -> None:
         for process in self._processes:

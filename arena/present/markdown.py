@@ -6,10 +6,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from arena import files, lead
+from arena import files
+from arena.boards import headline
+from arena.boards.ranking import Board
+from arena.boards.store import slug
 from arena.present import text
-from arena.ranking import Board
-from arena.store import slug
 
 FILE = "leaderboard.md"
 
@@ -48,22 +49,22 @@ def write_overview(boards: Sequence[Board], out: Path) -> None:
     parts = ["# Leaderboards", escape(text.defined("floor", "share of the floor", "speed-up", "off the board"))]
     for hardware in sorted({board.hardware for board in boards}):
         own = [board for board in boards if board.hardware == hardware]
-        lines = ["| problem | winner | speed-up | over | share of the floor |", "|---|---|--:|---|--:|"]
+        lines = ["| problem | winner | speed-up | over | share of the floor | caveats |", "|---|---|--:|---|--:|---|"]
         for board in own:
-            cells = ["-"] * 4
-            if found := lead.of(board):
+            cells = ["-"] * 5
+            if found := headline.of(board):
                 cells = [found.winner.solution, text.times(found.speed_up), ", ".join(found.names) or "-"]
-                cells.append(f"{found.winner.score:.1%}")
+                cells += [f"{found.winner.score:.1%}", text.caveats(found) or "-"]
             lines.append(f"| [{escape(text.problem(board))}]({link(board, FILE)}) | {' | '.join(map(escape, cells))} |")
         parts += [f"## {escape(hardware)}", "\n".join(lines), text.method(own[0])]
     files.replace(out / FILE, "\n\n".join(parts) + "\n")
 
 
 def write(board: Board, out: Path) -> Path:
-    folder, headline = out / folder_of(board), lead.of(board)
+    folder, lead = out / folder_of(board), headline.of(board)
     terms = ["floor", "score", "rank", "graph-safe", *["planning"] * text.has_plans(board)]
-    terms += ["speed-up", *["off the board"] * headline.has_off_board] if headline and headline.rivals else []
-    parts = [f"# {escape(text.title(board))}", escape(text.headline(board, headline)) if headline else ""]
+    terms += ["speed-up", *["off the board"] * lead.has_off_board] if lead and lead.rivals else []
+    parts = [f"# {escape(text.title(board))}", escape(text.headline(board, lead)) if lead else ""]
     parts += [table(*text.grid(board), left=2), escape(text.defined(*terms))]
     parts.append(escape(f"{text.method(board)} {text.marks(board)} Measured with {text.versions(board)}."))
     notes = []

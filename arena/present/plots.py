@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from itertools import zip_longest
 
-from arena.lead import Lead
+from arena.boards.headline import Lead
+from arena.boards.ranking import Board, Entry
 from arena.present import charts, text
 from arena.present.charts import Chart, Row, Series
 from arena.present.history import Run
-from arena.ranking import Board, Entry
 from arena.result import Result
 
 NAMES = "speedup", "latency", "share", "history", "frequencies"

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import pandas
 
-from arena import files, ranking, store, table
+from arena import files
+from arena.boards import ranking, store, table
+from arena.boards.ranking import Board
 from arena.describe.problem import Problem
 from arena.describe.workspace import Workspace
 from arena.errors import UsageError, unknown
 from arena.present import markdown, statement, text
 from arena.present.site import Site
-from arena.ranking import Board
 from arena.result import Result
 
 
@@ -27,7 +28,7 @@ def write(space: Workspace, results: Path, out: Path, baselines: Sequence[str], 
     """A site that is `served` shows every problem, even before its first result."""
 
     def read(name: str) -> _Stored | None:
-        if not ((records := store.read(results, name)) or served):
+        if not ((records := store.read(space, name, results)) or served):
             return None
         problem = space.problem(name)
         return _Stored(problem, records, ranking.boards(space, name, records), statement.data(problem, []))

@@ -12,13 +12,14 @@ import jinja2
 import pandas
 from markupsafe import Markup
 
-from arena import files, lead, ranking, table
+from arena import files
+from arena.boards import headline, ranking, table
+from arena.boards.ranking import Board, Entry
+from arena.boards.store import slug
 from arena.describe.problem import Problem
 from arena.describe.workspace import Workspace
 from arena.present import failures, history, markdown, plots, sources, statement, sweeps, text
-from arena.ranking import Board, Entry
 from arena.result import Result
-from arena.store import slug
 
 UNTRIED = "no results yet"  # in place of the hardware
 
@@ -46,7 +47,9 @@ class Site:
             own = [board for board in boards if board.hardware == hardware]
             if not own or own[0].settings:
                 own.insert(0, Board(problem=problem.name, hardware=hardware, settings={}, floors_us={}, entries=[]))
-            self.listed.setdefault(hardware, []).append({"problem": problem, "board": own[0], "lead": lead.of(own[0])})
+            self.listed.setdefault(hardware, []).append(
+                {"problem": problem, "board": own[0], "lead": headline.of(own[0])}
+            )
             for board in own:
                 related = {"others": [b for b in own if b is not board], "facts": facts}
                 related["sweeps"] = [sweep for sweep in swept if sweep.hardware == hardware and not board.settings]
@@ -57,11 +60,11 @@ class Site:
         self._write("front.html", Path("index.html"), listed=dict(cards_first))
 
     def _add_board(self, problem: Problem, board: Board, records: list[Result], related: dict[str, Any]) -> None:
-        folder, headline = markdown.folder_of(board), lead.of(board)
+        folder, lead = markdown.folder_of(board), headline.of(board)
         by_source = ranking.grouped(records, lambda record: record.source)
         runs = {entry.source: history.of(board, entry, by_source[entry.source]) for entry in board.entries}
         named = (entry for name in self.baselines for entry in board.entries if entry.solution == name)
-        drawn = plots.of_board(board, headline, next(named, None), runs)
+        drawn = plots.of_board(board, lead, next(named, None), runs)
         for name in plots.NAMES:
             (self.out / folder / f"{name}.svg").unlink(missing_ok=True)
             if name in drawn:
@@ -70,7 +73,7 @@ class Site:
         timed = rows[rows.latency_us.notna()]
         common = {"problem": problem, "board": board, "entries": {entry.solution: entry for entry in board.entries}}
         by_workload = _grouped(timed.sort_values("latency_us"), "workload")
-        page = {"lead": headline, "drawn": drawn, "times": by_workload}
+        page = {"lead": lead, "drawn": drawn, "times": by_workload}
         self._write("problem.html", folder / "index.html", **common, **related, **page)
 
         for gone in (self.out / folder).glob("entry-*.html"):
@@ -78,9 +81,10 @@ class Site:
         by_solution = _grouped(timed, "solution")
         for entry in board.entries:
             place = self.space.folder_of(entry.source)
-            own = {"entry": entry, "runs": runs[entry.source], "times": by_solution.get(entry.solution, [])}
-            code = sources.of_solution(place) if place else {}
-            self._write("solution.html", folder / _page_of(entry), **common, **own, code=code, available=bool(place))
+            earned = [row for row in by_solution.get(entry.solution, []) if row["workload"] not in entry.other_source]
+            own = {"entry": entry, "runs": runs[entry.source], "times": earned, "available": bool(place)}
+            code = sources.of_solution(place, published=entry.is_upload) if place else None
+            self._write("solution.html", folder / _page_of(entry), **common, **own, code=code)
 
     def _write(self, template: str, path: Path, **values: Any) -> None:
         page = self.pages.get_template(template).render(values, root="../" * (len(path.parts) - 1))

@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from arena import lead, ranking, store
+from arena.boards import headline, ranking
+from arena.boards.ranking import board_key
 from arena.describe.workspace import BUILTIN, Workspace
 from arena.present import markdown, terminal, text
-from arena.ranking import board_key
 from arena.result import Result
 
 
 def after_run(space: Workspace, results: Path, found: Sequence[Result]) -> None:
     name, keys = found[0].problem, set(map(board_key, found))
-    boards = [board for board in ranking.boards(space, name, store.read(results, name)) if board_key(board) in keys]
+    boards = [board for board in ranking.read(space, name, results) if board_key(board) in keys]
     written = [markdown.write(board, results) for board in boards]
     if len({settings for _, settings in keys}) > 1:
         from arena.present import sweeps  # pandas is slow to import
@@ -27,6 +27,6 @@ def after_run(space: Workspace, results: Path, found: Sequence[Result]) -> None:
         terminal.board(board)
         terminal.say(f"This board is in {file}. `arena report` adds plots, HTML and CSV.")
     if found[0].hardware == "cpu":
-        for board in ranking.boards(space, name, store.read(BUILTIN / "results", name)):
-            if board.hardware != "cpu" and not board.settings and (headline := lead.of(board)):
-                terminal.say(f"\nOn the committed board for the {board.hardware}: {text.headline(board, headline)}")
+        for board in ranking.read(space, name, BUILTIN / "results"):
+            if board.hardware != "cpu" and not board.settings and (lead := headline.of(board)):
+                terminal.say(f"\nOn the committed board for the {board.hardware}: {text.headline(board, lead)}")

@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
+from arena.boards.ranking import Board
 from arena.describe import standalone
 from arena.describe.problem import Problem, Workload
 from arena.present import markdown, text
 from arena.present.markdown import escape, fenced
-from arena.ranking import Board
 
 CHECKS = """\
 Outputs must have exactly the declared shape and dtype, on the inputs' device. Unless the semantics above or the \

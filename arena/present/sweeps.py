@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import pandas
 
-from arena import files, table
+from arena import files
+from arena.boards import table
+from arena.boards.ranking import Board
+from arena.boards.store import slug
 from arena.describe.problem import Problem
 from arena.present import charts, markdown, text
 from arena.present.charts import Chart, Series
-from arena.ranking import Board
-from arena.store import slug
 
 MOST_PANELS = 24
 

@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from rich.console import Console
 from rich.text import Text
 
-from arena import lead
+from arena.boards import headline
+from arena.boards.ranking import Board, grouped
 from arena.describe.problem import SECTIONS
 from arena.present import text
 from arena.present.text import one_line, printable
-from arena.ranking import Board, grouped
 from arena.result import Result
 
 if TYPE_CHECKING:
@@ -152,8 +152,8 @@ def board(whole: Board) -> None:
             say(one_line(f"{entry.solution}: {'; '.join(notes)}"))
     if idle:
         say(one_line(f"Not timed: {', '.join(idle)}"))
-    if (headline := lead.of(shown)) and headline.rivals:
-        say(one_line(text.headline(shown, headline)))
+    if (lead := headline.of(shown)) and lead.rivals:
+        say(one_line(text.headline(shown, lead)))
     say(Text(f"{text.method(shown)} {text.defined('floor', 'score', 'graph-safe')}", "dim"))
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from statistics import geometric_mean
 from typing import TYPE_CHECKING
 
-from arena.lead import Lead
-from arena.ranking import Board, Entry
+from arena.boards.headline import DISTURBED, FAILS, OTHER_RUN, UNDER_FLOOR, Lead
+from arena.boards.ranking import Board, Entry
 from arena.result import Result, Settings
 
 if TYPE_CHECKING:
@@ -37,6 +37,13 @@ _MARKS = {
     "~": "~ marks a time that was disturbed.",
     "!": "! marks a time far below the floor.",
     "*": "* marks a time on inputs that never change.",
+    "^": "^ marks a result of an earlier method of judging. It counts until it is judged again.",
+}
+_DOUBTS = {
+    FAILS: "Failing on other workloads",
+    OTHER_RUN: "Timed in another run",
+    UNDER_FLOOR: "Timed below the floor",
+    DISTURBED: "Disturbed while timed",
 }
 
 
@@ -110,7 +117,16 @@ def rivals(lead: Lead) -> str:
 
 def headline(board: Board, lead: Lead) -> str:
     start = f"{lead.winner.solution}{byline(board, lead)} leads, at {lead.winner.score:.1%} of the floor."
-    return f"{start} Its speed-up is {times(lead.speed_up)} over {rivals(lead)}." if lead.rivals else start
+    gain = f"Its speed-up is {times(lead.speed_up)} over {rivals(lead)}." if lead.rivals else ""
+    return " ".join(filter(None, [start, gain, caveats(lead)]))
+
+
+def caveats(lead: Lead) -> str:
+    """What a reader should know before believing a headline."""
+    found = [f"{words}: {some(names)}." for doubt, words in _DOUBTS.items() if (names := lead.doubted(doubt))]
+    found += ["The winner has times far below the floor, so read its source."] * bool(lead.winner.below_floor)
+    found += ["The winner was judged by an earlier method."] * bool(lead.winner.earlier_method)
+    return " ".join(found)
 
 
 def some(names: list[str], most: int = 3) -> str:
@@ -118,12 +134,13 @@ def some(names: list[str], most: int = 3) -> str:
 
 
 def cell(entry: Entry, workload: str) -> str:
-    """A time, or the reason for none, with marks for a noisy (~), stale (?) or doubtful (!) result."""
+    """A time, or the reason for none, with its marks."""
     result = entry.results.get(workload)
     if result is None:
         return "-"
     marks = "~" * bool(result.timing and result.timing.noisy) + "?" * (workload in entry.stale)
     marks += "!" * (workload in entry.below_floor) + "*" * bool(result.timing and result.timing.repeated_inputs)
+    marks += "^" * (workload in entry.earlier_method)
     return (microseconds(result.latency_us) if result.latency_us else result.status) + marks
 
 
@@ -180,11 +197,18 @@ def staleness(entry: Entry) -> str:
     return f"{len(entry.stale)} stale result{'s' * (len(entry.stale) > 1)}, after a change to {some(entry.changes)}"
 
 
+def earlier_method(entry: Entry) -> str:
+    count = len(entry.earlier_method)
+    return f"{count} result{'s' * (count > 1)} of an earlier method of judging"
+
+
 def remarks(entry: Entry) -> list[str]:
     timings = [result.timing for result in entry.results.values() if result.timing]
     found = [entry.unranked] if entry.unranked else []
     if entry.stale:
         found.append(f"? {staleness(entry)}")
+    if entry.earlier_method:
+        found.append(f"^ {earlier_method(entry)}")
     if entry.below_floor:
         found.append(f"! far below the floor on {', '.join(entry.below_floor)}: check the record, or the cost")
     if entry.reuses_output:

@@ -1,37 +1,34 @@
 """The server's HTTP interface. FastAPI describes it at /openapi.json."""
 
-import shutil
+import asyncio
+from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from pathlib import Path
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
 from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 from pydantic import BaseModel, Field
+from starlette.requests import ClientDisconnect
 
-from arena import ranking, store
+from arena.boards import ranking
 from arena.describe.workspace import Workspace
 from arena.errors import UsageError
-from arena.present import report, statement
+from arena.present import statement
 from arena.serve import client, uploads
 from arena.serve.judges import Judges
 from arena.serve.limits import Refusal
+from arena.serve.site import Site, stamp
+
+UPLOAD_SECONDS = 120
 
 _NO_OUTSIDE_CONTENT = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src 'self' data:"
-
-
-class Upload(BaseModel, extra="forbid"):
-    problem: str
-    name: str = Field("solution", description="Of your entry. A later submission of this name replaces it.")
-    files: dict[str, str] = Field({}, description="Text by relative path. One is run.py.")
-    binary_files: dict[str, str] = Field({}, description="Base64 by relative path.")
-    check: bool = Field(False, description="Only check: time, store and publish nothing.")
-    request_id: str = Field("", max_length=100, description="Sending the same one again adds no submission.")
+_UPLOAD_SCHEMA = msgspec.json.schema(uploads.Upload)["$defs"]["Upload"]
+_UPLOAD_BODY = {"requestBody": {"required": True, "content": {"application/json": {"schema": _UPLOAD_SCHEMA}}}}
 
 
 class Progress(BaseModel):
@@ -51,7 +48,10 @@ def create(judges: Judges) -> FastAPI:
     setup, database = judges.setup, judges.database
     about = "Post a submission, then get it until it is done. Every /api/ path needs a bearer token, but the problems."
     app = FastAPI(title="Kernel arena", description=about, docs_url=None, redoc_url=None)
-    site = _Site(judges)
+    site = Site(setup, database)
+    # Costly requests wait their turn without a thread: one upload for each owner, and one look at the problems.
+    uploading: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+    describing = asyncio.Lock()
 
     def owner_of(request: Request) -> str:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
@@ -68,7 +68,7 @@ def create(judges: Judges) -> FastAPI:
                 await run_in_threadpool(owner_of, request)
                 _require_small(request, setup.limits.upload_mib)
             elif not request.url.path.startswith(("/api/", "/openapi.json", "/submit.py")):
-                await run_in_threadpool(site.refresh)
+                await site.refresh()
             response = await answer(request)
         except UsageError as error:
             response = JSONResponse({"detail": str(error)}, getattr(error, "status", 422))
@@ -76,32 +76,44 @@ def create(judges: Judges) -> FastAPI:
         response.headers["Cache-Control"] = "no-cache"
         return response
 
-    @app.exception_handler(RequestValidationError)
-    def malformed(request: Request, error: RequestValidationError) -> Response:
-        """FastAPI's own answer would repeat the whole upload."""
-        causes = [f"{'.'.join(map(str, each['loc']))[:80]!a}: {each['msg']}" for each in error.errors()[:5]]
-        return JSONResponse({"detail": "; ".join(causes)}, 422)
+    @lru_cache(64)
+    def described(name: str | None, version: object) -> dict[str, Any]:
+        space = Workspace(setup.workspace)
+        if name is None:
+            return {found.name: found.summary for found in space.each(None, space.problem)}
+        return statement.data(space.problem(name), ranking.read(space, name, setup.results))
+
+    async def describe(name: str | None) -> dict[str, Any]:
+        async with describing:
+            return await run_in_threadpool(lambda: described(name, stamp(setup)))
 
     @app.get("/api/problems")
-    def problems() -> dict[str, str]:
+    async def problems() -> dict[str, str]:
         """Each problem's name and summary."""
-        space = Workspace(setup.workspace)
-        return {found.name: found.summary for found in space.each(None, space.problem)}
+        return await describe(None)
 
     @app.get("/api/problems/{name}")
-    def problem(name: str) -> dict[str, Any]:
+    async def problem(name: str) -> dict[str, Any]:
         """Its signature, semantics, workloads, rules, reference and best times."""
-        space = Workspace(setup.workspace)
-        return statement.data(space.problem(name), ranking.boards(space, name, store.read(setup.results, name)))
+        return await describe(name)
 
     @app.get("/api/limits")
     def limits(owner: Annotated[str, Depends(authorised)]) -> dict[str, int]:
         """What the server takes, and what its sandbox allows."""
         return msgspec.structs.asdict(setup.limits)
 
-    @app.post("/api/submissions", status_code=202)
-    def submit(upload: Upload, owner: Annotated[str, Depends(authorised)]) -> Progress:
-        """Queues a solution. A refusal has a `detail`, and the status 401, 413, 422 or 429."""
+    @app.post("/api/submissions", status_code=202, openapi_extra=_UPLOAD_BODY)
+    async def submit(request: Request, owner: Annotated[str, Depends(authorised)]) -> Progress:
+        """Queues a solution. A refusal has a `detail`, and the status 401, 408, 413, 422 or 429."""
+        async with uploading[owner]:
+            try:
+                body = await asyncio.wait_for(request.body(), UPLOAD_SECONDS)
+            except (TimeoutError, ClientDisconnect):
+                raise Refusal(408, f"the upload did not arrive whole within {UPLOAD_SECONDS} s") from None
+            return await run_in_threadpool(accept, body, owner)
+
+    def accept(body: bytes, owner: str) -> Progress:
+        upload = uploads.parse(body, setup.limits)
         uploads.require_name(upload.name)
         files = uploads.checked(upload.files, upload.binary_files, setup.limits)
         space = Workspace(setup.workspace)
@@ -134,26 +146,3 @@ def _require_small(request: Request, upload_mib: int) -> None:
         raise Refusal(411, "a request needs a Content-Length")
     if int(length) > (upload_mib << 21):  # base64 and JSON add to the files
         raise Refusal(413, f"past the limit of {upload_mib} MiB in size")
-
-
-class _Site:
-    """The report, made again for the first reader after any change."""
-
-    def __init__(self, judges: Judges) -> None:
-        self.judges, self.folder = judges, judges.database.folder / "site"
-        self.shown: list[tuple[Path, int]] | None = None
-
-    def refresh(self) -> None:
-        setup = self.judges.setup
-        with self.judges.storing:
-            sources = [*setup.results.glob("*/*/*.jsonl"), *setup.workspace.glob("definitions/*")]
-            if (now := sorted((file, file.stat().st_mtime_ns) for file in sources if file.exists())) == self.shown:
-                return
-            draft, old = self.folder.with_name("site.new"), self.folder.with_name("site.old")
-            for leftover in draft, old:
-                shutil.rmtree(leftover, ignore_errors=True)
-            report.write(Workspace(setup.workspace), setup.results, draft, [], served=True)
-            if self.folder.exists():
-                self.folder.rename(old)
-            draft.rename(self.folder)
-            self.shown = now

@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="FOLDER", nargs="?", help="with a run.py; or one .py file")
     parser.add_argument("--problem", metavar="P", help="a problem's name")
     parser.add_argument("--to", metavar="URL", required=True, help="the server; ARENA_TOKEN holds your token")
-    parser.add_argument("--name", help="of your entry; default: the folder's")
+    parser.add_argument("--name", help="of your entry; default: the folder's, or that of a file other than run.py")
     parser.add_argument("--check", action="store_true", help="only check; time, store and publish nothing")
     parser.add_argument("--id", help="send nothing, and follow this earlier submission")
 
@@ -48,7 +48,7 @@ def submit(arguments: argparse.Namespace) -> tuple[int, dict[str, Any]]:
     if not identifier:
         folder = Path(os.path.abspath(arguments.folder))
         upload = {"problem": arguments.problem, "check": arguments.check, "binary_files": read(folder, limits)}
-        upload["name"] = arguments.name or (folder.stem if folder.is_file() else folder.name)
+        upload["name"] = arguments.name or default_name(folder)
         upload["request_id"] = os.urandom(16).hex()  # so that sending it again adds nothing
         identifier = server.ask_patiently("submissions", upload)["id"]
         say(f"Accepted. If this is cut off, follow it with --id {identifier}")
@@ -58,6 +58,13 @@ def submit(arguments: argparse.Namespace) -> tuple[int, dict[str, Any]]:
         raise Unreachable(f"{error}; ask again with --id {identifier}") from None
     tell_verdict(found, arguments.folder)
     return found["exit_code"], found
+
+
+def default_name(path: Path) -> str:
+    """Every solution has a run.py, so that file goes by its folder's name."""
+    if path.name == "run.py":
+        return path.parent.name
+    return path.stem if path.is_file() else path.name
 
 
 class Server:

@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from arena.errors import UsageError, unknown
-from arena.result import Result
+from arena.errors import UsageError, unknown, warn_once
+from arena.result import Result, decode, encode
 from arena.serve.limits import Limits, Refusal
 
 FORMAT = 1
@@ -87,6 +87,7 @@ class Database:
             raise UsageError(unknown("token", owner, owners))
         with self._transaction() as sql:
             sql.execute("UPDATE tokens SET revoked = 1 WHERE owner = ?", [owner])
+            _drop_revoked(sql)
 
     def owner_of(self, token: str) -> str:
         with self._transaction("DEFERRED") as sql:
@@ -121,11 +122,24 @@ class Database:
             before = "SELECT COUNT(*) FROM submissions WHERE state = 'queued' AND number <= ?"
             place = sql.execute(before, [found[0].number]).fetchone()[0] if found[0].state == "queued" else None
             rows = sql.execute("SELECT result FROM results WHERE id = ? ORDER BY rowid", [identifier]).fetchall()
-        return found[0], place, [msgspec.json.decode(row[0], type=Result) for row in rows]
+        return found[0], place, list(self._readable(identifier, [row[0] for row in rows]))
+
+    def _readable(self, identifier: str, lines: list[bytes]) -> Iterator[Result]:
+        for number, line in enumerate(lines, 1):
+            try:
+                yield decode(line)
+            except ValueError as error:
+                warn_once(f"{self.folder / 'arena.sqlite'}, result {number} of {identifier}: passed over: {error}")
+
+    def is_open(self, submission: Submission) -> bool:
+        """False once it has been dropped."""
+        with self._transaction("DEFERRED") as sql:
+            return bool(_select(sql, "id = ? AND state != 'done'", submission.id))
 
     def claim(self) -> Submission | None:
         """The oldest, unless another card has an earlier version of its entry."""
         with self._transaction() as sql:
+            _drop_revoked(sql)  # one may have been on its way in
             busy = "SELECT owner, problem, name FROM submissions WHERE state IN ('running', 'judged')"
             for found in _select(sql, f"state = 'queued' AND (owner, problem, name) NOT IN ({busy})")[:1]:
                 sql.execute("UPDATE submissions SET state = 'running' WHERE id = ?", [found.id])
@@ -139,10 +153,10 @@ class Database:
 
     def add_result(self, submission: Submission, result: Result) -> None:
         with self._transaction() as sql:
-            sql.execute("INSERT INTO results VALUES (?, ?)", [submission.id, msgspec.json.encode(result)])
+            sql.execute("INSERT INTO results VALUES (?, ?)", [submission.id, encode(result)])
 
     def mark_judged(self, submission: Submission) -> bool:
-        """False if its entry has been removed meanwhile."""
+        """False if it has been dropped meanwhile."""
         with self._transaction() as sql:
             update = "UPDATE submissions SET state = 'judged' WHERE id = ? AND state = 'running'"
             return sql.execute(update, [submission.id]).rowcount > 0
@@ -151,20 +165,16 @@ class Database:
         self, submission: Submission, verdict: str, exit_code: int, rank: int | None = None, score: float | None = None
     ) -> None:
         with self._transaction() as sql:
-            sql.execute(
-                "UPDATE submissions SET state = 'done', verdict = ?, exit_code = ?, rank = ?, score = ?"
-                " WHERE id = ? AND state != 'done'",
-                [verdict, exit_code, rank, score, submission.id],
-            )
-            sql.execute("DELETE FROM uploads WHERE id = ?", [submission.id])
+            _finish(sql, submission, verdict, exit_code, rank, score)
 
     def unfinished(self) -> list[Submission]:
         with self._transaction("DEFERRED") as sql:
             return _select(sql, "state != 'done'")
 
-    def requeue_running(self) -> None:
+    def recover(self) -> None:
         """After a server has been killed: their verdicts start again."""
         with self._transaction() as sql:
+            _drop_revoked(sql)
             sql.execute("DELETE FROM results WHERE id IN (SELECT id FROM submissions WHERE state = 'running')")
             sql.execute("UPDATE submissions SET state = 'queued' WHERE state = 'running'")
 
@@ -172,6 +182,23 @@ class Database:
 def _select(sql: sqlite3.Connection, condition: str, *values: str) -> list[Submission]:
     rows = sql.execute(f"SELECT {_FIELDS} FROM submissions WHERE {condition} ORDER BY number", values)
     return [Submission(*row) for row in rows]
+
+
+def _finish(
+    sql: sqlite3.Connection, submission: Submission, verdict: str, exit_code: int, rank: int | None, score: float | None
+) -> None:
+    sql.execute(
+        "UPDATE submissions SET state = 'done', verdict = ?, exit_code = ?, rank = ?, score = ?"
+        " WHERE id = ? AND state != 'done'",
+        [verdict, exit_code, rank, score, submission.id],
+    )
+    sql.execute("DELETE FROM uploads WHERE id = ?", [submission.id])
+
+
+def _drop_revoked(sql: sqlite3.Connection) -> None:
+    unfinished = "state IN ('queued', 'running', 'judged')"
+    for submission in _select(sql, f"{unfinished} AND owner NOT IN (SELECT owner FROM tokens WHERE NOT revoked)"):
+        _finish(sql, submission, "Its token was revoked, so it was dropped.", 1, None, None)
 
 
 def _require_room(sql: sqlite3.Connection, owner: str, limits: Limits) -> None:

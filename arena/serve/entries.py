@@ -4,14 +4,22 @@ import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from arena import files, store
+import filelock
+
+from arena import files
+from arena.boards import store
 from arena.errors import UsageError, unknown
-from arena.result import Result
+from arena.result import UPLOADS, Result, parse_date
 from arena.serve.database import Database, Submission
 
 
 def path_of(submission: Submission) -> str:
-    return f"./entries/{submission.problem}/{submission.owner}/{submission.name}"
+    return f"{UPLOADS}{submission.problem}/{submission.owner}/{submission.name}"
+
+
+def held_still(database: Database) -> filelock.BaseFileLock:
+    """Held while an entry changes and while the site is made, so that no page pairs two versions of one."""
+    return filelock.FileLock(database.folder / "entries.lock")
 
 
 def unpack(folder: Path, contents: Mapping[str, bytes]) -> None:
@@ -22,18 +30,37 @@ def unpack(folder: Path, contents: Mapping[str, bytes]) -> None:
 def publish(
     workspace: Path, results: Path, submission: Submission, contents: Mapping[str, bytes], found: Sequence[Result]
 ) -> None:
-    """Doing it again changes nothing, so a server may die in the middle."""
-    unpack(workspace / path_of(submission), contents)
-    name = f"{store.moment(found[0]):%Y%m%dT%H%M%SZ}-{submission.id}.jsonl"
-    file = results / store.slug(found[0].hardware) / submission.problem / name
-    files.replace(file, b"".join(map(store.line_of, found)))
+    """The entry changes whole or not at all. Doing it again changes nothing, so a server may die in the middle.
+
+    A record counts only beside the files that it names. So the records go first, and the swap of the folder decides.
+    """
+    folder = workspace / path_of(submission)
+    draft = folder.with_name(f".{submission.id}")
+    name = f"{parse_date(found[0].created):%Y%m%dT%H%M%SZ}-{submission.id}.jsonl"
+    records = results / store.slug(found[0].hardware) / submission.problem / name
+    is_replacement, is_resumed = folder.exists(), records.exists()
+    try:
+        unpack(draft, contents)
+        if not is_replacement:  # records without any folder would stand on the board
+            files.swap_in(draft, folder)
+        files.replace(records, b"".join(map(store.line_of, found)))
+        if is_replacement:
+            files.swap_in(draft, folder)
+    except UsageError:
+        if records.exists() and not is_resumed:
+            records.unlink()
+        if not is_replacement:
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
 
 
 def remove(workspace: Path, results: Path, problem: str, wanted: str) -> str:
     """With its results, and its submissions that wait. The owner may be left out if the name is one entry's alone."""
-    database, prefix = Database(workspace), f"./entries/{problem}/"
+    database, prefix = Database(workspace), f"{UPLOADS}{problem}/"
     waiting = [submission for submission in database.unfinished() if submission.problem == problem]
-    known = {f"./{folder.relative_to(workspace)}" for folder in workspace.glob("entries/*/*/*")}
+    known = {f"./{folder.relative_to(workspace)}" for folder in workspace.glob("entries/*/*/[!.]*")}
     names = [path.removeprefix(prefix) for path in known | set(map(path_of, waiting)) if path.startswith(prefix)]
     matching = sorted(name for name in names if wanted in (name, name.partition("/")[2], prefix + name))
     if len(matching) != 1:
@@ -42,6 +69,7 @@ def remove(workspace: Path, results: Path, problem: str, wanted: str) -> str:
     for submission in waiting:
         if path_of(submission) == path:
             database.finish(submission, "The server's owner has removed this entry.", 1)
-    store.remove(results, problem, path)
-    shutil.rmtree(workspace / path, ignore_errors=True)
+    with held_still(database):
+        store.remove(results, problem, path)
+        shutil.rmtree(workspace / path, ignore_errors=True)
     return matching[0]

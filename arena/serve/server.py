@@ -8,7 +8,7 @@ import sys
 
 import filelock
 
-from arena import store
+from arena.boards import store
 from arena.errors import UsageError
 from arena.execute.sandbox import Sandbox
 from arena.serve.database import Database

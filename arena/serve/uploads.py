@@ -5,8 +5,11 @@ import re
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
+from typing import Annotated
 
+import msgspec
 import yaml
+from msgspec import Meta, Struct
 
 from arena.describe import solution
 from arena.describe.workspace import Workspace
@@ -14,6 +17,26 @@ from arena.errors import UsageError
 from arena.serve.limits import Limits, Refusal
 
 LONGEST_PATH, DEEPEST_PATH = 200, 10
+
+
+class Upload(Struct, kw_only=True, forbid_unknown_fields=True):
+    problem: str
+    name: Annotated[str, Meta(description="Of your entry. A later submission of this name replaces it.")] = "solution"
+    files: Annotated[dict[str, str], Meta(description="Text by relative path. One is run.py.")] = {}
+    binary_files: Annotated[dict[str, str], Meta(description="Base64 by relative path.")] = {}
+    check: Annotated[bool, Meta(description="Only check: time, store and publish nothing.")] = False
+    request_id: Annotated[str, Meta(max_length=100, description="Sending the same one again adds no submission.")] = ""
+
+
+def parse(body: bytes, limits: Limits) -> Upload:
+    """The parser holds the interpreter, so a body with too many strings is refused by counting its quotes."""
+    strings = (body.count(b'"') - body.count(b'\\"')) // 2
+    if strings > 2 * (limits.files + len(Upload.__struct_fields__)):
+        raise Refusal(413, f"past the limit of {limits.files} files")
+    try:
+        return msgspec.json.decode(body, type=Upload)
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise Refusal(422, f"not an upload: {str(error)[:200]}") from None
 
 
 def require_name(name: str) -> None:
@@ -56,6 +79,6 @@ def manifest(space: Workspace, problem: str, owner: str, given: bytes | None) ->
         except UsageError as error:
             raise Refusal(422, str(error).replace(f"{folder}/", "")) from None
     if own.problem not in (None, problem):
-        raise Refusal(422, f"solution.yaml: it solves {own.problem!r}, not {problem!r}")
+        raise Refusal(422, f"solution.yaml: it solves {own.problem[:80]!r}, not {problem!r}")
     fields = {"problem": problem, "author": owner, "description": own.description[:500]}
     return yaml.safe_dump(fields | {"devices": list(own.devices), "requires": list(own.requires)}).encode()

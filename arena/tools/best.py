@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from arena import ranking, store
+from arena.boards import ranking, store
 from arena.describe.solution import Solution, entry_file, missing_module
 from arena.describe.workspace import BUILTIN, Workspace
-from arena.errors import Fault, UsageError
+from arena.errors import Fault, UsageError, warn_once
 from arena.execute.loading import import_file
 
 log = logging.getLogger("arena")
@@ -23,6 +23,9 @@ def load(
     device: str | None = None,
 ) -> Callable[..., Any]:
     """The `run` of the named solution, or of the best current one that passes everything on this hardware.
+
+    Code that the caller has no reason to trust is taken only by name: an upload to a server, an entry that has passed
+    only in the sandbox, and one with a time far below the floor.
 
     It is the solution's own function, imported into this process. One with a `make_run` plans again when it must.
     """
@@ -44,35 +47,38 @@ def _best(space: Workspace, problem: str, results: set[Path], wanted: str | None
     from arena.execute.device import Device
 
     device = Device(wanted)
-    records = [record for record in store.read_all(results, problem) if record.hardware == device.hardware]
+    records = [record for record in store.read(space, problem, *results) if record.hardware == device.hardware]
     boards = ranking.boards(space, problem, records)
     entries = [entry for board in boards if not board.settings for entry in board.entries]
     # A model keeps a result while it asks for the next, and calls at other sizes than the board's.
-    unfit = {entry.source for entry in entries if entry.failed}
-    for entry in (entry for board in boards for entry in board.entries):
-        if entry.reuses_output or any(r.failed for name, r in entry.results.items() if name not in entry.stale):
-            unfit.add(entry.source)
+    unfit = {entry.source for entry in entries if entry.failed or entry.fails_anywhere}
+    unfit |= {entry.source for board in boards for entry in board.entries if entry.reuses_output}
+    untrusted = {entry.source for entry in entries if entry.is_upload or entry.sandbox_only}
+    untrusted |= {entry.source for board in boards for entry in board.entries if entry.below_floor}
 
-    def runs_here(solution: Solution) -> bool:
-        return device.type in solution.devices and not missing_module(solution)
-
-    for entry in entries:
-        if entry.rank and entry.source not in unfit and (folder := space.folder_of(entry.source)):
+    def usable(place: str) -> Solution | None:
+        if place in unfit | untrusted or not (folder := space.folder_of(place)):
+            return None
+        try:
             (solution,) = space.solutions_for(problem, [folder])
-            if runs_here(solution):
-                return solution
-    # Triton suits any recent card, and plain PyTorch everything.
-    portable = {"triton"} if device.type == "cuda" else set()
-    shipped = [
-        solution
-        for solution in space.solutions_for(problem)
-        if Path(solution.folder).parent == BUILTIN / "solutions" and solution.name not in unfit
-        if runs_here(solution) and set(solution.requires) <= portable and not solution.fault
-    ]
-    if not shipped:
-        raise UsageError(
-            f"{problem} has no ranked solution on {device.hardware}; `arena run --problem {problem}` ranks them"
-        )
-    solution = max(shipped, key=lambda solution: len(solution.requires))
-    log.warning("%s has no current ranking on %s, so the shipped %s is used", problem, device.hardware, solution.name)
-    return solution
+        except UsageError as error:
+            warn_once(str(error))
+            return None
+        return solution if device.type in solution.devices and not missing_module(solution) else None
+
+    ranked = [entry.source for entry in entries if entry.rank]
+    for place in ranked:
+        if solution := usable(place):
+            return solution
+    withheld = [place for place in ranked if place in untrusted]
+    note = f". {withheld[0]} is ranked, but is loaded only by name; read its source first" if withheld else ""
+    # Triton suits any recent GPU, and plain PyTorch everything.
+    for name in [f"triton_{problem}"] * (device.type == "cuda") + [f"torch_{problem}"]:
+        if space.folders.get(name) == BUILTIN / "solutions" / name and (solution := usable(name)):
+            log.warning(
+                "%s has no current ranking on %s, so the shipped %s is used%s", problem, device.hardware, name, note
+            )
+            return solution
+    raise UsageError(
+        f"{problem} has no ranked solution on {device.hardware}; `arena run --problem {problem}` ranks them{note}"
+    )

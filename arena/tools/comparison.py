@@ -11,12 +11,12 @@ from typing import Literal, Unpack
 from msgspec import Struct
 from msgspec.structs import replace
 
-from arena import ranking, store
+from arena.boards import ranking, scoring, store
+from arena.boards.freshness import Freshness, same_files
 from arena.describe.solution import Solution
 from arena.describe.workspace import Workspace
 from arena.dispatch.local import Verdict, opened
 from arena.errors import UsageError
-from arena.freshness import Freshness, same_files
 from arena.judge.job import Job, Options, plan
 from arena.result import Result, Settings
 
@@ -102,10 +102,11 @@ def of_solutions(verdict: Verdict, job: Job, old: Solution, new: Solution) -> li
 
 def _of_folders(space: Workspace, old: Path, new: Path, problem: str, globs: Sequence[str]) -> list[Change]:
     """Solutions match by name too, unless each folder holds only one."""
-    try:
-        stored = [store.read(folder, problem) for folder in (old, new)]
-    except UsageError as error:  # it harms only this problem, but must not open the gate
-        return [Change(problem=problem, hardware="", solution="", workload="", verdict="broken", reason=str(error))]
+    damage: list[str] = []
+    stored = [store.read(space, problem, folder, on_damage=damage.append) for folder in (old, new)]
+    if damage:  # it harms only this problem, but must not open the gate: the lost record may be a failure
+        return [Change(problem=problem, hardware="", solution="", workload="", verdict="broken", reason=damage[0])]
+    stored = [[record for record in side if not record.off_board] for side in stored]
     sides = [[r for r in side if not globs or any(_matches(r.workload, glob) for glob in globs)] for side in stored]
     single = all(len({result.solution for result in side}) == 1 for side in sides)
     olds, news = (
@@ -127,7 +128,8 @@ def _matches(workload: str, glob: str) -> bool:
 
 def _of_new_code(space: Workspace, history: list[Result], old: list[Result]) -> Result:
     """A clock may be wrong. So no copy of an old record counts, and only today's files show that a fault is mended."""
-    own = [record for record in history if record not in old] or [ranking.standing(history)]
+    copies = [replace(record, run="") for record in old]
+    own = [record for record in history if replace(record, run="") not in copies] or [ranking.standing(history)]
     with suppress(UsageError):
         freshness = Freshness(space, space.problem(own[0].problem, own[0].settings), own)
         own = [record for record in own if not freshness.changes(record)] or own
@@ -165,10 +167,10 @@ def _change(olds: list[Result], news: list[Result]) -> Change:
 
             spread = float(stdtrit(len(logs) - 1, 0.975)) * stdev(logs) / math.sqrt(len(logs))
         else:
-            spread = math.hypot(ranking.noise(olds[0]), ranking.noise(news[0]))
+            spread = math.hypot(scoring.noise(olds[0]), scoring.noise(news[0]))
         low, found.change, high = (math.expm1(fmean(logs) + step) for step in (-spread, 0, spread))
         found.old_us, found.new_us = (geometric_mean(side) for side in zip(*times, strict=True))
-        found.interval, least = (low, high), ranking.least_noise(last.hardware)
+        found.interval, least = (low, high), scoring.least_noise(last.hardware)
         if low > least or high < -least:
             found.verdict = "slower" if low > 0 else "faster"
         elif max(high, -low) > 3 * least:

@@ -8,6 +8,7 @@ from arena.describe.solution import missing_module
 from arena.describe.workspace import Workspace
 from arena.errors import UsageError
 from arena.execute.device import Device
+from arena.execute.sandbox import Limits, Sandbox
 from arena.judge.bench import obstacle
 
 PACKAGES = ("kernel-arena", "cuda-bindings", "flashinfer-python", "ray")
@@ -40,6 +41,7 @@ def examine(space: Workspace, wanted: str | None) -> dict[str, Any]:
         "hardware": device.hardware,
         "free_bytes": device.free_bytes(),
         "disturbance": device.disturbance() if device.type == "cuda" else None,
+        "sandbox": Sandbox(Limits(), [], []).lack(),
         "skipped": skipped,
     }
 

@@ -4,13 +4,13 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from statistics import geometric_mean
 
 import msgspec
 
+from arena.boards import scoring
+from arena.boards.ranking import Board
 from arena.describe.problem import Problem
 from arena.describe.workspace import Workspace
-from arena.ranking import Board
 from arena.result import Result
 
 _MACHINES_LIMITS = "too-large"  # a skip that no solution could avoid here
@@ -47,16 +47,16 @@ def of_results(problem: Problem, results: Sequence[Result], boards: Sequence[Boa
     found = Evaluation(passed=True, log="".join(dict.fromkeys(r.log for r in results)), results=list(results))
     hardware = results[0].hardware
     timed = [r for r in results if r.kind == "timed" and problem.runs_on(hardware, problem.workloads[r.workload])]
-    times = {r.workload: (r.latency_us, r.floor_us) for r in timed if r.latency_us and r.floor_us}
+    times = {r.workload: r.latency_us for r in timed if r.latency_us}
     if not times or len(times) < len(timed):
         return found
     board = next((b for b in boards if (b.hardware, b.settings) == (hardware, problem.settings)), None)
     best = next((entry for entry in board.entries if entry.rank), None) if board else None
-    floors = board.floors_us if board and best else {}
-    found.score = geometric_mean(floors.get(name, floor) / own for name, (own, floor) in times.items())
+    own_floors = {r.workload: r.floor_us for r in timed if r.floor_us}
+    found.score = scoring.score(own_floors | (board.floors_us if board and best else {}), times)
     if best:
         found.best = best.solution
-        found.speed_up = geometric_mean((best.latency_us(name) or own) / own for name, (own, _) in times.items())
+        found.speed_up = scoring.speed_up({name: best.latency_us(name) or own for name, own in times.items()}, times)
     return found
 
 

@@ -14,7 +14,7 @@ from typing import IO, Any
 import msgspec
 from msgspec import Struct
 
-from arena import store
+from arena.boards import store
 from arena.describe.solution import Solution
 from arena.describe.workspace import Workspace
 from arena.errors import ArenaError, Fault, HarnessError, UsageError
@@ -74,7 +74,7 @@ def profile(
     space = Workspace(workspace)
     described = space.problem(problem, settings)
     (chosen,) = space.solutions_for(problem, [solution])
-    records = store.read(space.results(results), problem) if seed is None else []
+    records = store.read(space, problem, space.results(results)) if seed is None else []
     own = [r for r in records if (r.source, r.workload, r.settings) == (chosen.source, workload, described.settings)]
     if own and own[-1].failed and (failure := own[-1].failure):
         seed = own[-1].seed

@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas
 
-from arena import ranking, store
+from arena.boards import ranking
+from arena.boards.ranking import Board, Entry
 from arena.describe.problem import Problem
 from arena.describe.workspace import Workspace
-from arena.ranking import Board, Entry
 from arena.result import Result
 
 COLUMNS = [
@@ -17,7 +17,7 @@ COLUMNS = [
     *("latency_us", "floor_us", "p25_us", "p75_us", "wall_us", "synchronises", "graph_safe", "noisy"),
     *("reason", "author", "description", "seed", "created"),
     *("plan_us", "repeated_inputs", "tolerance_used", "reuses_output", "drawn_workloads"),
-    *("share_of_floor", "gb_per_s", "tflop_per_s"),
+    *("share_of_floor", "gb_per_s", "tflop_per_s", "earlier_method"),
 ]
 _FLOATS = [name for name in COLUMNS if name.endswith(("_us", "_s", "score", "_used", "_floor"))]
 
@@ -31,7 +31,7 @@ def results(
 
     def boards_of(name: str) -> list[tuple[Problem, Board]]:
         described = space.problem(name)
-        return [(described, board) for board in ranking.boards(space, name, store.read(folder, name))]
+        return [(described, board) for board in ranking.read(space, name, folder)]
 
     return frame(pair for pairs in space.each(problem, boards_of) for pair in pairs)
 
@@ -56,6 +56,7 @@ def _rows(problem: Problem, board: Board, entry: Entry) -> Iterator[dict[str, An
     for name, result in entry.results.items():
         row = {key: getattr(result, key, getattr(result.timing, key, None)) for key in COLUMNS}
         row |= {"settings": label(board), "stale": name in entry.stale, "rank": entry.rank, "score": entry.score}
+        row["earlier_method"] = name in entry.earlier_method
         if result.timing and result.latency_us and result.floor_us:
             floor = board.floors_us.get(name, result.floor_us)
             row |= {"p25_us": result.timing.quantiles_us[1], "p75_us": result.timing.quantiles_us[3]}

@@ -3,22 +3,20 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from statistics import fmean, geometric_mean, median
+from pathlib import Path
+from statistics import fmean, median
 from typing import TypeVar
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from arena.boards import scoring, store
+from arena.boards.freshness import Freshness, same_files
 from arena.describe.problem import Problem
 from arena.describe.solution import labels
 from arena.describe.workspace import Workspace
 from arena.errors import UsageError
-from arena.freshness import Freshness, same_files
-from arena.result import Result, Setting, Settings
-
-# How far a time moves from one process to the next, which the spread within one cannot show.
-CARD_NOISE, CPU_NOISE = 0.01, 0.15
-FAR_BELOW_FLOOR = 0.5
+from arena.result import METHOD, UPLOADS, Result, Setting, Settings, parse_date
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -31,6 +29,10 @@ class Entry(Struct, kw_only=True):
     unranked: str = ""  # why not
     stale: list[str] = []  # workloads whose result no longer describes the files
     changes: list[str] = []  # what has made them stale
+    other_source: list[str] = []  # those of the stale workloads on which other code ran than is there now
+    earlier_method: list[str] = []  # workloads whose current result came from another method of judging
+    sandbox_only: bool = False  # its present files have never passed with the user's own rights
+    fails_anywhere: bool = False  # it has a current failure, on this board or on another of its problem
     below_floor: list[str] = []  # workloads whose time is too good to take on trust
     results: dict[str, Result]
 
@@ -39,8 +41,20 @@ class Entry(Struct, kw_only=True):
         return next(iter(self.results.values())).source
 
     @property
+    def is_upload(self) -> bool:
+        return self.source.startswith(UPLOADS)
+
+    @property
+    def newest(self) -> Result:
+        return max(self.results.values(), key=lambda result: parse_date(result.created))
+
+    @property
     def author(self) -> str:
-        return max(self.results.values(), key=lambda result: result.created).author
+        return self.newest.author
+
+    @property
+    def current(self) -> list[Result]:
+        return [result for name, result in self.results.items() if name not in self.stale]
 
     def latency_us(self, workload: str) -> float | None:
         """If it is current."""
@@ -49,7 +63,7 @@ class Entry(Struct, kw_only=True):
 
     @property
     def reuses_output(self) -> bool:
-        return any(result.reuses_output for name, result in self.results.items() if name not in self.stale)
+        return any(result.reuses_output for result in self.current)
 
     @property
     def failed(self) -> bool:
@@ -62,6 +76,11 @@ class Board(Struct, kw_only=True):
     settings: Settings
     floors_us: dict[str, float]
     entries: list[Entry]
+    off_board: list[Entry] = []  # rivals that cannot be entries. They count in the headline, and have no rank
+
+
+def read(workspace: Workspace, name: str, *folders: Path) -> list[Board]:
+    return boards(workspace, name, store.read(workspace, name, *folders))
 
 
 def boards(workspace: Workspace, name: str, records: list[Result]) -> list[Board]:
@@ -73,6 +92,10 @@ def boards(workspace: Workspace, name: str, records: list[Result]) -> list[Board
         except UsageError:  # the axis has left the definition, so these results are stale
             problem = replace(workspace.problem(name), workloads={}, settings=dict(settings))
         found.append(_board(workspace, problem, hardware, group))
+    entries = [entry for board in found for entry in board.entries]
+    failing = {entry.source for entry in entries if any(result.failed for result in entry.current)}
+    for entry in entries:
+        entry.fails_anywhere = entry.source in failing
     return found
 
 
@@ -93,31 +116,39 @@ def grouped(records: Iterable[Result], key: Callable[[Result], Key]) -> dict[Key
 
 def _board(workspace: Workspace, problem: Problem, hardware: str, records: list[Result]) -> Board:
     freshness = Freshness(workspace, problem, records)
-    by_source = grouped(records, lambda record: record.source)
-    entries = [_entry(label, by_source[source], freshness) for source, label in labels(by_source).items()]
-    floors = {}
+    entries = _entries([record for record in records if not record.off_board], freshness)
+    board = Board(problem=problem.name, hardware=hardware, settings=problem.settings, floors_us={}, entries=entries)
+    board.off_board = _entries([record for record in records if record.off_board], freshness)
     for name in problem.workloads:
         timed = [(name in e.stale, r.floor_us) for e in entries if (r := e.results.get(name)) and r.floor_us]
         if timed:
-            floors[name] = median([floor for stale, floor in timed if not stale] or [floor for _, floor in timed])
+            board.floors_us[name] = median([floor for stale, floor in timed if not stale] or [f for _, f in timed])
     for entry in entries:
-        _score(entry, problem, hardware, floors)
+        _score(entry, problem, hardware, board.floors_us)
     _rank(entries)
-    return Board(problem=problem.name, hardware=hardware, settings=problem.settings, floors_us=floors, entries=entries)
+    return board
+
+
+def _entries(records: list[Result], freshness: Freshness) -> list[Entry]:
+    by_source = grouped(records, lambda record: record.source)
+    return [_entry(label, by_source[source], freshness) for source, label in labels(by_source).items()]
 
 
 def _entry(label: str, records: list[Result], freshness: Freshness) -> Entry:
-    entry, all_changes = Entry(solution=label, results={}), []
+    entry, passes = Entry(solution=label, results={}), []
     for workload, history in grouped(records, lambda record: record.workload).items():
         current = [record for record in history if not freshness.changes(record)]
-        shown = standing([record for record in current if record.status != "skipped"] or history)
-        if shown.status == "skipped" and current:
-            shown = current[-1]
-        if changes := freshness.changes(shown):
-            entry.stale.append(workload)
-            all_changes += changes
+        by_this_method = [record for record in current if record.method == METHOD and record.status != "skipped"]
+        shown = standing(by_this_method or current or history)
         entry.results[workload] = replace(shown, solution=label)
-    entry.changes = list(dict.fromkeys(all_changes))
+        passes += [record for record in current if record.status == "passed"]
+        if not current:
+            entry.stale.append(workload)
+            entry.changes += [change for change in freshness.changes(shown) if change not in entry.changes]
+            entry.other_source += [workload] * freshness.is_of_other_source(shown)
+        elif shown.method != METHOD:
+            entry.earlier_method.append(workload)
+    entry.sandbox_only = bool(passes) and all(record.sandboxed for record in passes)
     return entry
 
 
@@ -131,7 +162,7 @@ def standing(history: list[Result]) -> Result:
 def _score(entry: Entry, problem: Problem, hardware: str, floors: dict[str, float]) -> None:
     required = [workload for workload in problem.select([], extra=False) if problem.runs_on(hardware, workload)]
     obstacles: dict[str, list[str]] = defaultdict(list)
-    shares, noises = [], []
+    latencies, noises = {}, []
     for workload in required:
         result = entry.results.get(workload.name)
         if result is None:
@@ -141,31 +172,18 @@ def _score(entry: Entry, problem: Problem, hardware: str, floors: dict[str, floa
         elif result.status != "passed":
             obstacles[result.status].append(workload.name)
         elif workload.kind == "timed" and result.latency_us and result.floor_us:
-            shares.append(floors[workload.name] / result.latency_us)
-            noises.append(noise(result))
-            entry.below_floor += [workload.name] * (shares[-1] > 1 / FAR_BELOW_FLOOR)
+            latencies[workload.name] = result.latency_us
+            noises.append(scoring.noise(result))
+            entry.below_floor += [workload.name] * scoring.is_far_below(floors[workload.name], result.latency_us)
         elif workload.kind == "timed":
             obstacles["not timed"].append(workload.name)
-    if obstacles or not shares:
+    if obstacles or not latencies:
         listed = [
             f"{what} on {f'{len(names)} workloads' if names[1:] else names[0]}" for what, names in obstacles.items()
         ]
         entry.unranked = ", ".join(listed) or ("stale" if entry.stale else "nothing to time")
     else:
-        entry.score, entry.noise = geometric_mean(shares), fmean(noises)
-
-
-def least_noise(hardware: str) -> float:
-    return CPU_NOISE if hardware == "cpu" else CARD_NOISE
-
-
-def noise(result: Result) -> float:
-    """A 95% interval of the latency, as in a notched box plot, or the noise between processes."""
-    least = least_noise(result.hardware)
-    if not (result.timing and result.latency_us):
-        return least
-    _, lower, _, upper, _ = result.timing.quantiles_us
-    return max(least, 1.57 * (upper - lower) / math.sqrt(result.timing.calls) / result.latency_us)
+        entry.score, entry.noise = scoring.score(floors, latencies), fmean(noises)
 
 
 def _rank(entries: list[Entry]) -> None:

@@ -1,0 +1,4 @@
+"""From stored records to ranks, without torch.
+
+store (with migration) -> freshness -> ranking (with scoring) -> headline, table
+"""

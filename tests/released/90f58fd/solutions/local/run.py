@@ -1,0 +1,5 @@
+from .helper import DIMENSION
+
+
+def run(x):
+    return x.softmax(DIMENSION)

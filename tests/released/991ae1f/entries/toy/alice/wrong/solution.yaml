@@ -1,0 +1,7 @@
+author: alice
+description: ''
+devices:
+- cpu
+- cuda
+problem: toy
+requires: []
