@@ -12,6 +12,10 @@ description: |
   wider than is needed. The caches have a last stride of 1 and any others: vLLM passes the two halves of one tensor
   [num_pages, page_size, num_kv_heads, 2 * head_dim]. `kv_scales` is given just when they are float8.
 
+  With `soft_cap` = c, s[j] becomes c * tanh(s[j] / c). The sinks are not capped. With `q_starts`, request b owns the
+  rows q_starts[b] to q_starts[b + 1] - 1 of `q`, so each has its own num_new, from 0 to 8. Rows from
+  q_starts[batch_size] on are padding, and their output is free. head_dim is a multiple of 16 from 32 to 256.
+
   Pages hold 16, 32, 64 or 128 tokens. A cache head serves 1 to 16 query heads, not always a power of two.
   `output` may be off by 0.02 * (|expected| + the head's root mean square).
 values: |
@@ -27,20 +31,23 @@ axes:
   num_new: 1
   num_qo_heads: 32
   num_kv_heads: 8
+  num_tokens: null
   group: null
   head_dim: 128
 inputs:
-  q: bfloat16[batch_size, num_new, num_qo_heads, head_dim]
-  k_cache: bfloat16|float8_e4m3fn[num_pages, page_size, num_kv_heads, head_dim]
-  v_cache: bfloat16|float8_e4m3fn[num_pages, page_size, num_kv_heads, head_dim]
+  q: bfloat16|float16[batch_size, num_new, num_qo_heads, head_dim] or [num_tokens, num_qo_heads, head_dim] with q_starts
+  k_cache: bfloat16|float16|float8_e4m3fn[num_pages, page_size, num_kv_heads, head_dim]
+  v_cache: bfloat16|float16|float8_e4m3fn[num_pages, page_size, num_kv_heads, head_dim]
   block_table: known int32[batch_size, max_pages]
   seq_lens: known int32[batch_size]
   sm_scale: float
   window: optional int
   sinks: optional float32[num_qo_heads]
   kv_scales: optional float32[2]
+  soft_cap: optional float
+  q_starts: optional known int32[batch_size + 1]
 outputs:
-  output: bfloat16[batch_size, num_new, num_qo_heads, head_dim]
+  output: q.dtype[batch_size, num_new, num_qo_heads, head_dim] or [num_tokens, num_qo_heads, head_dim] with q_starts
 
 timed:
   b1-l2048-h32-kv8-ps64: {batch_size: 1, mean_length: 2048, num_pages: 34, max_pages: 32}
@@ -93,6 +100,16 @@ drawn:
       sm_scale: {any: [0.08838834764831845, 0.01..0.3]}
       values: {any: [normal, unused-nan, edges, edges, spikes, wide-scores, low-scores]}
 extra:
+  float16: {batch_size: 3, mean_length: 500, num_pages: 28, max_pages: 12, dtype: float16, values: spikes, num_qo_heads: 8, num_kv_heads: 2}
+  float16-float8-drafts: {batch_size: 2, mean_length: 300, num_pages: 13, max_pages: 7, num_new: 7, dtype: float16, float8: true, num_qo_heads: 8, num_kv_heads: 1}
+  soft-cap: {batch_size: 3, mean_length: 200, page_size: 16, num_pages: 42, max_pages: 19, soft_cap: 5.0, sm_scale: 0.4, with_sinks: true, num_qo_heads: 8, num_kv_heads: 2}
+  soft-cap-d256: {batch_size: 2, mean_length: 900, num_pages: 32, max_pages: 19, num_new: 2, soft_cap: 50.0, values: wide-scores, head_dim: 256, num_qo_heads: 8, num_kv_heads: 4}
+  ragged: {batch_size: 6, mean_length: 100, page_size: 16, num_pages: 46, max_pages: 11, new_tokens: [1, 4, 0, 8, 2], values: edges, num_qo_heads: 8, num_kv_heads: 2}
+  ragged-with-everything: {batch_size: 9, mean_length: 700, page_size: 32, num_pages: 210, max_pages: 72, new_tokens: [3, 1, 5], shares: [5, 0, 9, 1], float8: true, with_sinks: true, soft_cap: 30.0, windowed: true, window: 600, values: edges, num_qo_heads: 14, num_kv_heads: 2}
+  d32: {batch_size: 3, mean_length: 300, num_pages: 19, max_pages: 8, head_dim: 32, values: unused-nan, num_qo_heads: 8, num_kv_heads: 2}
+  d80: {batch_size: 3, mean_length: 300, num_pages: 19, max_pages: 8, head_dim: 80, values: unused-nan, num_qo_heads: 4, num_kv_heads: 4}
+  d96-float8-drafts: {batch_size: 2, mean_length: 400, num_pages: 16, max_pages: 9, num_new: 6, head_dim: 96, float8: true, values: edges, num_qo_heads: 16, num_kv_heads: 2}
+  d208-drafts: {batch_size: 2, mean_length: 400, num_pages: 16, max_pages: 9, num_new: 3, head_dim: 208, values: edges, layout: separate, num_qo_heads: 8, num_kv_heads: 2}
   d64: {batch_size: 5, mean_length: 700, page_size: 16, num_pages: 223, max_pages: 73, num_new: 2, num_qo_heads: 64, head_dim: 64, with_sinks: true, windowed: true, window: 128}
   d64-float8: {batch_size: 3, mean_length: 900, num_pages: 47, max_pages: 22, head_dim: 64, float8: true, values: unused-nan}
   d256: {batch_size: 4, mean_length: 1500, num_pages: 98, max_pages: 38, num_qo_heads: 8, num_kv_heads: 4, head_dim: 256}

@@ -4,9 +4,10 @@ description: |
   Its drafts x_1 to x_n are draft_sampled[a + 1:], up to the first -1. With T = temperature[c]:
 
       P_i = softmax(target_logits[a + i])        temperature and filters are already applied
-      Q_i = softmax(draft_logits[c, i] / T)      or, without draft logits, a point mass on x_(i+1)
+      Q_i = softmax(draft_logits[c, i] / T')     or, without draft logits, a point mass on x_(i+1)
 
-  With draft logits, only the columns that both tensors have count. Rows may be padded. Accept t
+  T' is draft_temperature[c], or else T; it is 0 only where T is. P covers the target's whole vocabulary.
+  Q is 0 past the draft's last column, and ignores columns that the target lacks. Rows may be padded. Accept t
   drafts, draw a token y, and return sampled[r, :t + 1] = x_1 ... x_t, y and num_sampled[r] = t + 1.
   Later entries are free. All noise follows from seed[c] and `pos`, so a request's result does not
   depend on its batch, and the next decoder step must not meet the same noise again.
@@ -58,6 +59,7 @@ inputs:
   watermarking: optional bool[num_slots]
   watermarking_skip_mask: optional bool[num_rows]
   watermark_key: optional int
+  draft_temperature: optional known float32[num_slots]
 outputs:
   sampled: int64[num_requests, num_speculative_steps + 1]
   num_sampled: int32[num_requests]
@@ -109,6 +111,10 @@ drawn:
       top_k: {any: [0, 0, 1..100]}
       placeholders: {any: [[0], [0], [0..7, 0, 0..3]]}
 extra:
+  draft-temperature: {<<: *ragged, draft_t: [1, 0.6, 0, 3]}
+  draft-temperature-block: {<<: *tiny, t: [1, 0.7], draft_t: [0.5, 2, 1], use_block_verification: true}
+  much-smaller-draft-vocab: {num_requests: 20, vocab_size: 50257, draft_vocab_size: 8000, draft_t: [0.8], calls: 64}
+  smaller-draft-vocab-marked: {<<: *ragged, draft_vocab_size: 301, rows: flat, context_width: 4, watermark_key: 42}
   synthetic: {<<: *ragged, rates: [0.9, 0.6, 0.3]}
   synthetic-no-residual: {<<: *tiny, vocab_size: 1, onehot: true, rates: [0.5, 1, 0]}
   fp64: {<<: *ragged, use_fp64: true}

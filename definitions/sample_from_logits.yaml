@@ -16,6 +16,8 @@ description: |
   logits their ids are free), their `logprobs` under the softmax of the raw row, and `ranks`, the count of raw logits
   that are at least the token's.
 
+  With `slots`, the four settings and `seed` have an entry for each of an engine's slots, and row b reads entry slots[b].
+
   The judge checks every draw. It admits a token that wins within float32 rounding of the scores, of the min-p cut, or
   of the mass at p (2e-5). `logprobs` may be off by 1e-4.
 values: |
@@ -26,16 +28,18 @@ values: |
 axes:
   batch_size: null
   vocab_size: 128256
+  num_slots: null
 inputs:
   logits: bfloat16|float16|float32[batch_size, vocab_size]
-  temperature: known float32[batch_size]
-  min_p: known float32[batch_size]
-  top_k: known int32[batch_size]
-  top_p: known float32[batch_size]
-  seed: seed int64[batch_size]
+  temperature: known float32[batch_size] or [num_slots] with slots
+  min_p: known float32[batch_size] or [num_slots] with slots
+  top_k: known int32[batch_size] or [num_slots] with slots
+  top_p: known float32[batch_size] or [num_slots] with slots
+  seed: seed int64[batch_size] or [num_slots] with slots
   pos: int64[batch_size]
   allowed: optional int32[batch_size, ceil(vocab_size / 32)]
   num_logprobs: optional int
+  slots: optional known int32[batch_size]
 outputs:
   tokens: int64[batch_size]
   logprob_ids: int64[batch_size, 1 + num_logprobs] if num_logprobs is given
@@ -87,6 +91,8 @@ drawn:
       shift: {any: [0, 0, -30.0..30.0]}
       allowed_share: [0.0..1.0, 1e-5..0.01]
 extra:
+  slots: {batch_size: 24, num_slots: 40, vocab_size: 5000, t: [1, 0, 0.7], least_p: [0, 0, 0, 0.1], k: [0, 50, 0, 900, 0], p: [0.9, 1]}
+  shared-slots: {batch_size: 12, num_slots: 3, t: [0.8, 1, 0], k: [20, 0], p: [1, 0.9], masked: true, n: 2}
   free-rows: {batch_size: 12, vocab_size: 5000, free_rows: true, t: [1, 0, 0.7, 1], k: [0, 0, 50, 900], p: 0.9, n: 4}
   one-token: {batch_size: 3, vocab_size: 1, t: [1, 0], p: 0.5, n: 1}
   many-rows: {batch_size: 70001, vocab_size: 200, k: [5, 50, 0], p: [0.5, 0.9]}

@@ -1,6 +1,7 @@
 """Attention of a few new tokens for each request, over a cache in vLLM's layout."""
 
 from collections.abc import Sequence
+from itertools import pairwise, starmap
 from typing import Any
 
 import torch
@@ -19,8 +20,11 @@ def run(
     window: int | None = None,
     sinks: Tensor | None = None,
     kv_scales: Tensor | None = None,
+    soft_cap: float | None = None,
+    q_starts: Tensor | None = None,
 ) -> Tensor:
-    return _attend(q, k_cache, v_cache, block_table, seq_lens, sm_scale, window, sinks, kv_scales).to(q.dtype)
+    options = window, sinks, kv_scales, soft_cap, q_starts
+    return _attend(q, k_cache, v_cache, block_table, seq_lens, sm_scale, *options).to(q.dtype)
 
 
 def _attend(
@@ -33,33 +37,45 @@ def _attend(
     window: int | None = None,
     sinks: Tensor | None = None,
     kv_scales: Tensor | None = None,
+    soft_cap: float | None = None,
+    q_starts: Tensor | None = None,
 ) -> Tensor:
-    (_, page_size, kv_heads, _), new = k_cache.shape, q.shape[1]
-    grouped = q.double().unflatten(2, (kv_heads, -1))
+    _, page_size, kv_heads, _ = k_cache.shape
+    grouped = q.double().unflatten(-2, (kv_heads, -1))
+    owners: Any = range(len(q)) if q_starts is None else starmap(slice, pairwise(q_starts.tolist()))
     k_scale, v_scale = (1, 1) if kv_scales is None else kv_scales.tolist()
     output = torch.zeros_like(grouped)
-    for b, length in enumerate(seq_lens.tolist()):
+    for b, (own, length) in enumerate(zip(owners, seq_lens.tolist(), strict=True)):
+        new = len(q[own])
         j = torch.arange(max(length - new + 1 - (window or length), 0), max(length, 0), device=q.device)
         keys, values = (cache[block_table[b, j // page_size], j % page_size].double() for cache in (k_cache, v_cache))
         e = torch.arange(length - new, length, device=q.device).view(new, 1, 1, 1)
-        scores = sm_scale * k_scale * torch.einsum("ighd,jgd->ighj", grouped[b], keys)
+        scores = sm_scale * k_scale * torch.einsum("ighd,jgd->ighj", grouped[own], keys)
+        if soft_cap is not None:
+            scores = soft_cap * torch.tanh(scores / soft_cap)
         scores.masked_fill_((j > e) | (j <= e - (window or length)), -torch.inf)
         log_total = scores.logsumexp(3, keepdim=True)
         if sinks is not None:
             log_total = log_total.logaddexp(sinks.double().view(kv_heads, -1, 1))
-        output[b] = v_scale * torch.einsum("ighj,jgd->ighd", (scores - log_total).exp(), values)
-    return output.flatten(2, 3)
+        output[own] = v_scale * torch.einsum("ighj,jgd->ighd", (scores - log_total).exp(), values)
+    return output.flatten(-3, -2)
 
 
 def expect(*inputs: Any, **options: Any) -> Match:
-    return Match("output", _attend(*inputs, **options))
+    expected = _attend(*inputs, **options)
+    if options.get("q_starts") is None:
+        return Match("output", expected)
+    tokens = int(options["q_starts"][-1])
+    return Match(lambda output: output[:tokens], expected[:tokens])
 
 
 def cost(
     q: Tensor, k_cache: Tensor, v_cache: Tensor, block_table: Tensor, seq_lens: Tensor, sm_scale: float, **options: Any
 ) -> Cost:
-    seen = int(seq_lens.clamp(max=options.get("window", 1 << 30) + q.shape[1] - 1).sum())
-    return Cost(2 * seen * k_cache[0, 0].nbytes + 2 * q.nbytes, flops=4 * q[0].numel() * seen)
+    new = options["q_starts"].diff() if "q_starts" in options else q.shape[1]
+    seen = seq_lens.long().clamp(max=options.get("window", 1 << 30) + new - 1) * (new > 0)
+    flops = 4 * q.shape[-2] * q.shape[-1] * int((seen * new).sum())
+    return Cost(2 * int(seen.sum()) * k_cache[0, 0].nbytes + 2 * q.nbytes, flops=flops)
 
 
 def make_inputs(
@@ -83,8 +99,14 @@ def make_inputs(
     layout: str = "vllm",
     values: str = "normal",
     last_pages: bool = False,
+    new_tokens: Sequence[int] = (),
+    dtype: str = "bfloat16",
 ) -> dict[str, Any]:
-    """Requests divide the tokens in proportion to `shares`, which cycle; by default 1, 2, 3 and so on."""
+    """Requests divide the tokens in proportion to `shares`, which cycle; by default 1, 2, 3 and so on.
+
+    `new_tokens` cycle too, and make the queries ragged, with two rows of padding.
+    """
+    num_new = max(new_tokens, default=num_new)
     weights = [shares[b % len(shares)] if shares else b + 1 for b in range(batch_size)]
     lengths = torch.tensor([batch_size * mean_length * weight // max(sum(weights), 1) for weight in weights])
     lengths = lengths.clamp(min=num_new) * (lengths > 0)
@@ -94,14 +116,14 @@ def make_inputs(
     table = torch.zeros(batch_size, max_pages, dtype=torch.int32).masked_scatter_(used, pages.int())
 
     sm_scale = head_dim**-0.5 if sm_scale is None else sm_scale
-    q = torch.randn(batch_size, num_new, num_qo_heads, head_dim, generator=rng, dtype=torch.bfloat16)
-    cache = torch.randn(num_pages, page_size, num_kv_heads, 2 * head_dim, generator=rng, dtype=torch.bfloat16)
+    q = torch.randn(batch_size, num_new, num_qo_heads, head_dim, generator=rng, dtype=getattr(torch, dtype))
+    cache = torch.randn(num_pages, page_size, num_kv_heads, 2 * head_dim, generator=rng, dtype=getattr(torch, dtype))
     offset = -120.0 * (values == "low-scores")
     if values not in ("normal", "unused-nan"):
         request, j = (torch.arange(int(lengths.max())) < lengths[:, None]).nonzero().unbind(1)
         offsets = offset + _score_offsets(rng, values, j, lengths[request], num_new, window if windowed else 1 << 30)
         q[..., 0] = 16
-        cache[table[request, j // page_size], j % page_size, :, 0] = (offsets / (16 * sm_scale))[:, None].bfloat16()
+        cache[table[request, j // page_size], j % page_size, :, 0] = (offsets / (16 * sm_scale))[:, None].to(q.dtype)
     kv_scales = None
     if float8:
         largest = torch.stack([half.abs().max().float() for half in cache.chunk(2, 3)])
@@ -115,6 +137,11 @@ def make_inputs(
         cache.view(torch.uint8).masked_fill_(spare[..., None, None], 0xFF)  # NaN in either type
         table = table.where(used, torch.randint(-(1 << 31), 1 << 31, table.shape, generator=rng).int())
     k_cache, v_cache = _laid_out(cache, layout)
+    q_starts = None
+    if new_tokens:
+        counts = torch.tensor([new_tokens[b % len(new_tokens)] for b in range(batch_size)])
+        q = torch.cat([q[torch.arange(num_new) < counts[:, None]], torch.full_like(q[:2, 0], torch.nan)])
+        q_starts = torch.nn.functional.pad(counts.cumsum(0), (1, 0)).int()
     return {
         "q": q,
         "k_cache": k_cache,
@@ -125,6 +152,7 @@ def make_inputs(
         "window": window if windowed else None,
         "sinks": offset + 4 + 3 * torch.randn(num_qo_heads, generator=rng) if with_sinks else None,
         "kv_scales": kv_scales,
+        "q_starts": q_starts,
     }
 
 

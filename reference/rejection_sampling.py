@@ -22,8 +22,9 @@ ROUNDING, TRACE = 1e-4, 1e-7
 class Request(NamedTuple):
     drafts: list[int]
     target: Tensor  # logits [n + 1, V]
-    draft: Tensor | None  # logits [n, V]
+    draft: Tensor | None  # logits [n, V']
     temperature: float
+    draft_temperature: float
     rates: Tensor | None
     block: bool
     keyed_noise: dict[int, Tensor]  # for the watermarked steps
@@ -49,6 +50,7 @@ def requests(
     watermarking: Tensor | None = None,
     watermarking_skip_mask: Tensor | None = None,
     watermark_key: int | None = None,
+    draft_temperature: Tensor | None = None,
 ) -> Iterator[Request]:
     if synthetic_conditional_rates is not None and use_block_verification:
         raise ValueError("synthetic rates and block verification exclude each other")
@@ -56,7 +58,8 @@ def requests(
         raise ValueError("contexts, watermarking and watermark_key go together")
     if watermarking_skip_mask is not None and contexts is None:
         raise ValueError("watermarking_skip_mask needs contexts")
-    width = min(logits.shape[-1] for logits in (target_logits, draft_logits) if logits is not None)
+    width = target_logits.shape[1]
+    draft_temperatures = (temperature if draft_temperature is None else draft_temperature).tolist()
     tokens, positions, seeds, temperatures = (x.tolist() for x in (draft_sampled, pos, seed, temperature))
     for (a, end), c in zip(pairwise(cu_num_logits.tolist()), idx_mapping.tolist(), strict=True):
         drafts = list(takewhile(lambda token: token >= 0, tokens[a + 1 : end]))
@@ -67,9 +70,9 @@ def requests(
                     keyed_noise[i] = watermark.gumbel(watermark_key, contexts[a + i].tolist(), width, contexts.device)
         yield Request(
             drafts,
-            target_logits[a : a + n + 1, :width].double(),
+            target_logits[a : a + n + 1].double(),
             None if draft_logits is None else draft_logits[c, :n, :width].double(),
-            *(temperatures[c], synthetic_conditional_rates, use_block_verification, keyed_noise),
+            *(temperatures[c], draft_temperatures[c], synthetic_conditional_rates, use_block_verification, keyed_noise),
             (seeds[c], positions[a]),
         )
 
@@ -88,7 +91,7 @@ def law(request: Request) -> tuple[Tensor, Tensor]:
     if greedy or request.draft is None:
         q.scatter_(1, x, 1)
     else:
-        q[:n] = (request.draft / request.temperature).softmax(1)
+        q[:n, : request.draft.shape[1]] = (request.draft / request.draft_temperature).softmax(1)
     ratios = (p.gather(1, x) / q.gather(1, x)).nan_to_num(0)[:, 0].tolist()
 
     def capped(ratio: float) -> float:
@@ -137,12 +140,12 @@ def expect(*inputs: Any, **options: Any) -> Law:
     tied, tied_weights = torch.zeros_like(weights, dtype=torch.bool), torch.zeros(count, 1)
     for r, request in enumerate(requests(*inputs, **options)):
         stops, tokens = law(request)
-        n, width = len(request.drafts), tokens.shape[1]
+        n = len(request.drafts)
         drafts[r, :n] = drafts.new_tensor(request.drafts)
         if request.target[:, 0].isnan().any():  # any tokens in range will do
             weights[r, : n + 1], tied[r, : n + 1], tied_weights[r] = 1, True, 1
             continue
-        weights[r, : n + 1, :width] = stops[:, None] * tokens
+        weights[r, : n + 1] = stops[:, None] * tokens
         undecided = tokens.sum(1) > 1.5
         tied[r, : n + 1], tied_weights[r] = undecided[:, None], (stops * undecided).sum()
 

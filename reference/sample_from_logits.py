@@ -22,7 +22,9 @@ def run(
     pos: Tensor,
     allowed: Tensor | None = None,
     num_logprobs: int | None = None,
+    slots: Tensor | None = None,
 ) -> Tensor | tuple[Tensor, Tensor, Tensor, Tensor]:
+    temperature, min_p, top_k, top_p, seed = _of_rows(slots, temperature, min_p, top_k, top_p, seed)
     raw = _raw(logits, allowed)
     ordered, ids = raw.sort(descending=True, stable=True)
     ranks, t, p = torch.arange(raw.shape[1], device=raw.device), temperature[:, None], top_p[:, None]
@@ -36,6 +38,10 @@ def run(
         return tokens[:, 0]
     shown = torch.cat([tokens, ids[:, :num_logprobs]], 1)
     return tokens[:, 0], shown, raw.log_softmax(1).gather(1, shown), (raw >= raw.gather(1, tokens)).sum(1)
+
+
+def _of_rows(slots: Tensor | None, *settings: Tensor) -> list[Tensor]:
+    return [values if slots is None else values[slots] for values in settings]
 
 
 def _raw(logits: Tensor, allowed: Tensor | None) -> Tensor:
@@ -55,7 +61,9 @@ def expect(
     pos: Tensor,
     allowed: Tensor | None = None,
     num_logprobs: int | None = None,
+    slots: Tensor | None = None,
 ) -> list[Match | Predicate]:
+    temperature, min_p, top_k, top_p, seed = _of_rows(slots, temperature, min_p, top_k, top_p, seed)
     raw = _raw(logits, allowed)
     free = raw.isnan().any(1) | (raw.amax(1) == -torch.inf)  # such a row may give any ids
     raw = raw.masked_fill(free[:, None], 0)
@@ -121,6 +129,7 @@ def make_inputs(
     masked: bool = False,
     padding: int = 0,
     free_rows: bool = False,
+    num_slots: int = 0,
 ) -> dict[str, Any]:
     """Lists cycle through the rows. `least_p` is min_p, and `n` is num_logprobs, or -1 for none."""
     logits = (kinds.logits(rng, rows, batch_size, vocab_size) + shift).to(getattr(torch, dtype))
@@ -135,14 +144,19 @@ def make_inputs(
         allowed = (bits.unflatten(1, (-1, 32)).long() << torch.arange(32)).sum(2).int()
     if free_rows:
         logits[0], logits[1], logits[2, ::3] = torch.nan, -torch.inf, torch.nan
+    entries, slots = num_slots or batch_size, None
+    if num_slots:
+        slots = torch.randperm(num_slots, generator=rng)[torch.arange(batch_size) % num_slots].int()
+    turns = torch.arange(num_slots) if num_slots else order
     return {
         "logits": kinds.padded(logits, padding, 999.0),
-        "temperature": kinds.cycled(t, batch_size, torch.float32)[order],
-        "min_p": kinds.cycled(least_p, batch_size, torch.float32)[order],
-        "top_k": kinds.cycled(k, batch_size, torch.int32, vocab_size)[order],
-        "top_p": kinds.cycled(p, batch_size, torch.float32)[order],
-        "seed": torch.randint(-(1 << 62), 1 << 62, (batch_size,), generator=rng),
+        "temperature": kinds.cycled(t, entries, torch.float32)[turns],
+        "min_p": kinds.cycled(least_p, entries, torch.float32)[turns],
+        "top_k": kinds.cycled(k, entries, torch.int32, vocab_size)[turns],
+        "top_p": kinds.cycled(p, entries, torch.float32)[turns],
+        "seed": torch.randint(-(1 << 62), 1 << 62, (entries,), generator=rng),
         "pos": torch.randint(1 << 17, (batch_size,), generator=rng) + (order % 8 == 7) * (5 << 31),
         "allowed": allowed,
         "num_logprobs": None if n < 0 else min(n, vocab_size),
+        "slots": slots,
     }

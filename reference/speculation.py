@@ -21,6 +21,7 @@ def make_inputs(
     drafts: Sequence[int] = (),
     placeholders: Sequence[int] = (0,),
     t: float | Sequence[float] = 1.0,
+    draft_t: Sequence[float] = (),
     rows: str = "llm",
     noise: float = 0.5,
     onehot: bool = False,
@@ -43,12 +44,17 @@ def make_inputs(
     slots = torch.randperm(num_slots, generator=rng)[:num_requests]
     temperature = torch.full((num_slots,), 3.0).index_put_((slots,), cycled(t, num_requests, torch.float32))
     divisor = temperature[slots].where(temperature[slots] > 0, 1)[:, None, None]
+    draft_temperature, draft_divisor = None, divisor
+    if draft_t:
+        draft_temperature = temperature.index_put((slots,), cycled(draft_t, num_requests, torch.float32))
+        draft_temperature = draft_temperature.where(draft_temperature > 0, temperature)
+        draft_divisor = draft_temperature[slots].where(temperature[slots] > 0, 1)[:, None, None]
 
     target = logits(rng, rows, num_requests * (steps + 1), vocab_size).unflatten(0, (num_requests, -1))
     draft_logits = torch.randn(num_slots, steps, width, generator=rng).mul_(noise)
     draft_logits[slots, :, :shared] += target[:, :-1, :shared]
     draft_logits = draft_logits.to(getattr(torch, dtype))
-    scores = draft_logits[slots, :, :shared].float().div_(divisor)
+    scores = draft_logits[slots, :, :shared].float().div_(draft_divisor)
     if not onehot:
         scores -= torch.empty_like(scores).exponential_(generator=rng).log_() * (temperature[slots, None, None] > 0)
     tokens = torch.cat([torch.randint(shared, (num_requests, 1), generator=rng), scores.argmax(2)], 1)
@@ -76,6 +82,7 @@ def make_inputs(
         "seed": torch.randint(-(1 << 62), 1 << 62, (num_slots,), generator=rng),
         "num_speculative_steps": steps,
         "synthetic_conditional_rates": torch.tensor(rates, dtype=torch.float32) if rates else None,
+        "draft_temperature": draft_temperature,
     }
     return inputs | (_watermark(rng, int(used.sum()), num_slots, context_width, skips) if context_width else {})
 
@@ -102,7 +109,7 @@ def select(inputs: dict[str, Any], requests: Tensor) -> dict[str, Tensor]:
     rows = torch.cat([torch.arange(bounds[r], bounds[r + 1]) for r in requests.tolist()])
     counts, new_slots = inputs["cu_num_logits"].diff()[requests], torch.arange(len(requests), dtype=torch.int32)
     per_row = "target_logits", "draft_sampled", "pos", "expanded_local_pos", "contexts", "watermarking_skip_mask"
-    per_slot = "draft_logits", "temperature", "seed", "watermarking"
+    per_slot = "draft_logits", "temperature", "draft_temperature", "seed", "watermarking"
     chosen = dict.fromkeys(per_row, rows) | dict.fromkeys(per_slot, slots)
     return {name: inputs[name][indices] for name, indices in chosen.items() if inputs[name] is not None} | {
         "cu_num_logits": torch.nn.functional.pad(counts.cumsum(0), (1, 0)).int(),

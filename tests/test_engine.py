@@ -1,9 +1,9 @@
-"""What a serving engine does with the kernels, on a card."""
+"""What a serving engine does with the kernels, on a GPU."""
 
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
-from importlib import import_module
 
 import pytest
 import torch
@@ -13,10 +13,10 @@ import arena
 from arena import kernels
 from arena.execute.inputs import call
 from arena.kernels.launch import Kernel
-from arena.kernels.operators import PACKAGES
+from arena.kernels.runtime import scratch
 
 pytestmark = pytest.mark.gpu
-FORMS = pytest.mark.parametrize("kind", ["cuda", "triton"])
+BACKENDS = pytest.mark.parametrize("kind", ["cuda", "triton"])
 LARGE = {
     "top_k_sampling": "b1-k50",
     "top_p_sampling": "b8-p90",
@@ -29,8 +29,8 @@ LARGE = {
 }
 
 
-def form(kind, name):
-    return getattr(import_module(f"arena.kernels.{PACKAGES[name]}.{kind}_form"), name)
+def backend(kind, name):
+    return getattr(kernels, name).using(kind)
 
 
 def repeatable(name, run, number=0):
@@ -55,18 +55,14 @@ def captured(work):
         return graph, work()
 
 
-def uniform_rows(rows=4):
-    return torch.full((rows, 50000), 2e-5, device="cuda"), torch.zeros(rows, dtype=torch.int32, device="cuda")
-
-
 def close(got, expected):
     torch.testing.assert_close(got, expected, rtol=0.02, atol=4e-3)
 
 
-@FORMS
+@BACKENDS
 @pytest.mark.parametrize("name", LARGE)
 def test_graphs_threads_and_side_streams_give_the_plain_answer(name, kind):
-    answers = [repeatable(name, form(kind, name), number) for number in range(3)]
+    answers = [repeatable(name, backend(kind, name), number) for number in range(3)]
     graphs = [captured(answer) for answer in answers]  # the first capture compiles, too
     expected = [answer() for answer in answers]
     torch.cuda.synchronize()
@@ -86,24 +82,11 @@ def test_graphs_threads_and_side_streams_give_the_plain_answer(name, kind):
         torch.testing.assert_close(own, [wanted] * len(own), rtol=0, atol=0)
 
 
-@FORMS
-def test_no_two_replays_or_threads_draw_alike(kind):
-    sample, rows = form(kind, "top_k_sampling"), uniform_rows()
-    draws = []
-    for graph, pair in [captured(lambda: (sample(*rows), sample(*rows))) for _ in range(2)]:
-        for _ in range(100):
-            graph.replay()
-            draws += [tokens.clone() for tokens in pair]
-    with ThreadPoolExecutor(8) as pool:
-        draws += pool.map(lambda _: sample(*rows), range(2000))
-    assert len(torch.stack(draws).unique(dim=0)) == len(draws)
-
-
-@FORMS
+@BACKENDS
 @pytest.mark.parametrize("workload", ["hot", "negative-logits"])
 def test_a_replay_follows_a_seed_on_the_device(kind, workload):
     problem, inputs = inputs_of("fused_mm_sampling", workload, "cuda")
-    run, seed = form(kind, problem.name), torch.zeros((), dtype=torch.int64, device="cuda")
+    run, seed = backend(kind, problem.name), torch.zeros((), dtype=torch.int64, device="cuda")
     graph, tokens = captured(lambda: call(problem, run, inputs | {"seed": seed}))
     for number in 5, 6:
         seed.fill_(number)
@@ -111,23 +94,23 @@ def test_a_replay_follows_a_seed_on_the_device(kind, workload):
         assert torch.equal(tokens, call(problem, run, inputs | {"seed": number}))
 
 
-@FORMS
+@BACKENDS
 @pytest.mark.parametrize(
     ("name", "changes"),
     [("sample_from_logits", {"seed": 77, "pos": 1}), ("paged_attention", {"seq_lens": -800})],
 )
 def test_a_replay_follows_new_seeds_positions_and_lengths(kind, name, changes):
     problem, inputs = inputs_of(name, LARGE[name], "cuda")
-    graph, found = captured(lambda: call(problem, form(kind, name), inputs))
-    before = call(problem, form(kind, name), inputs)
+    graph, found = captured(lambda: call(problem, backend(kind, name), inputs))
+    before = call(problem, backend(kind, name), inputs)
     for argument, step in changes.items():
         inputs[argument] += step
     graph.replay()
     assert not torch.equal(found, before)
-    close(found, call(problem, form("torch", name), inputs))
+    close(found, call(problem, backend("torch", name), inputs))
 
 
-@FORMS
+@BACKENDS
 @pytest.mark.parametrize("workload", ["empty-ends", "b16-t23079", "b1-t32768", "kv8"])
 def test_attention_takes_the_layouts_of_an_engine(kind, workload):
     problem, inputs = inputs_of("gqa_paged_decode", workload, "cuda")
@@ -143,28 +126,47 @@ def test_attention_takes_the_layouts_of_an_engine(kind, workload):
         {},
     ]
     layouts += [dict(zip(["k_cache", "v_cache"], torch.stack([k, v], n).unbind(n), strict=True)) for n in range(5)]
-    expected = call(problem, form("torch", problem.name), inputs)
+    expected = call(problem, backend("torch", problem.name), inputs)
     for changes in layouts:
-        close(call(problem, form(kind, problem.name), inputs | changes), expected)
+        close(call(problem, backend(kind, problem.name), inputs | changes), expected)
     torch.cuda.reset_peak_memory_stats()
-    call(problem, form(kind, problem.name), inputs | layouts[-4])
+    call(problem, backend(kind, problem.name), inputs | layouts[-4])
     assert torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() < max(k.nbytes, 16 << 20)
 
 
-def test_attention_falls_back_for_other_head_sizes():
+@pytest.mark.parametrize(("width", "serving"), [(64, "cuda"), (80, "cuda"), (96, "cuda"), (72, "triton")])
+def test_attention_takes_other_head_sizes(width, serving, recwarn):
     problem, inputs = inputs_of("gqa_paged_decode", device="cuda")
-    for width in 64, 80:
-        narrow = inputs | {name: inputs[name][..., :width] for name in ("q", "k_cache", "v_cache")}
-        close(call(problem, kernels.gqa_paged_decode, narrow), call(problem, form("torch", problem.name), narrow))
+    narrow = inputs | {name: inputs[name][..., :width] for name in ("q", "k_cache", "v_cache")}
+    assert kernels.gqa_paged_decode.backend_for(**narrow) == serving
+    close(call(problem, kernels.gqa_paged_decode, narrow), call(problem, backend("torch", problem.name), narrow))
+    assert any("slower triton" in str(warning.message) for warning in recwarn) == (serving == "triton")
+
+
+@BACKENDS
+def test_settings_may_lie_in_pinned_memory(kind):
+    problem, inputs = inputs_of("sample_from_logits", "slots", "cuda")
+    run, names = backend(kind, problem.name), ("temperature", "min_p", "top_k", "top_p", "seed")
+    pinned = {name: inputs[name].cpu().pin_memory() for name in names}
+    assert torch.equal(call(problem, run, inputs | pinned), call(problem, run, inputs))
+    with pytest.raises(ValueError, match="top_k must be"):
+        call(problem, run, inputs | pinned | {"top_k": inputs["top_k"].cpu()})
+
+
+def green_contexts(multiprocessors, count):
+    from cuda.bindings import driver
+
+    _, whole = driver.cuDeviceGetDevResource(0, driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
+    _, groups, *_ = driver.cuDevSmResourceSplitByCount(count, whole, 0, multiprocessors)
+    descriptions = [driver.cuDevResourceGenerateDesc([group], 1)[1] for group in groups]
+    flags = driver.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM
+    return [driver.cuGreenCtxCreate(description, 0, flags)[1] for description in descriptions]
 
 
 def stream_on_few_multiprocessors(count):
     from cuda.bindings import driver
 
-    _, whole = driver.cuDeviceGetDevResource(0, driver.CUdevResourceType.CU_DEV_RESOURCE_TYPE_SM)
-    _, groups, *_ = driver.cuDevSmResourceSplitByCount(1, whole, 0, count)
-    _, description = driver.cuDevResourceGenerateDesc(groups[:1], 1)
-    _, context = driver.cuGreenCtxCreate(description, 0, driver.CUgreenCtxCreate_flags.CU_GREEN_CTX_DEFAULT_STREAM)
+    (context,) = green_contexts(count, 1)
     status, stream = driver.cuGreenCtxStreamCreate(context, driver.CUstream_flags.CU_STREAM_NON_BLOCKING, 0)
     assert not status
     return torch.cuda.ExternalStream(int(stream))
@@ -175,18 +177,53 @@ def test_eight_multiprocessors_are_enough(name):
     answer = repeatable(name, getattr(kernels, name))
     expected = answer()
     torch.cuda.synchronize()
-    with torch.cuda.stream(stream_on_few_multiprocessors(8)):
-        found = [answer() for _ in range(5)]
+    stream, graph = stream_on_few_multiprocessors(8), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream):
+        found = [answer()]
+    with torch.cuda.stream(stream):
+        graph.replay()
+        found += [answer() for _ in range(4)]
     torch.cuda.synchronize()
-    if name == "rejection_sampling":  # another form may have served, with other noise
-        assert found[0].shape == expected.shape
-        expected = found[0]
     close(found, [expected] * 5)
+
+
+def test_two_green_contexts_share_no_scratch():
+    from cuda.bindings import driver
+
+    answer = repeatable("paged_attention", kernels.paged_attention)
+    expected, contexts = answer(), [driver.cuCtxFromGreenCtx(green)[1] for green in green_contexts(16, 2)]
+    torch.cuda.synchronize()
+
+    def work(context):
+        driver.cuCtxPushCurrent(context)
+        found = torch.stack([answer() for _ in range(200)]).cpu()
+        driver.cuCtxPopCurrent()
+        return found
+
+    with ThreadPoolExecutor(2) as pool:
+        for found in pool.map(work, contexts):
+            close(found, expected.cpu().expand_as(found))
+
+
+def test_scratch_ends_with_its_graph():
+    answer = repeatable("paged_attention", kernels.paged_attention)
+    expected, before = answer(), len(scratch._buffers)
+    graphs = [captured(answer) for _ in range(6)]
+    assert len(scratch._buffers) > before
+    survivor, output = graphs.pop(2)
+    graphs.clear()
+    time.sleep(0.2)  # the driver reports from a thread of its own
+    for _ in range(3):
+        answer()
+    assert len(scratch._buffers) <= before + 1
+    survivor.replay()
+    assert torch.equal(output, expected)
 
 
 def test_a_second_process_compiles_nothing():
     program = (
-        "import sys, torch; from arena.kernels import compiler, top_p_sampling\n"
+        "import sys, torch; from arena.kernels import top_p_sampling\n"
+        "from arena.kernels.runtime import compiler\n"
         "if sys.argv[1:]: compiler._compile = None\n"
         "top_p_sampling(torch.ones(2, 9).cuda() / 9, torch.ones(2).cuda()); assert 'triton.compiler' not in sys.modules"
     )

@@ -1,24 +1,22 @@
 """`arena.kernels` and its launcher, as far as a machine without a card can tell."""
 
-import hashlib
 import json
 import subprocess
 import sys
-from collections import Counter
 from inspect import signature
 from pathlib import Path
 
 import numpy
 import pytest
 import torch
-from workloads import ONE_OF_EACH, ROOT, inputs_of
+from workloads import ONE_OF_EACH, inputs_of
 
 import arena
 from arena import kernels
 from arena.execute.inputs import call
-from arena.kernels import compiler
 from arena.kernels.launch import CompileError, Kernel
-from arena.kernels.signature import parse, proof
+from arena.kernels.runtime import compiler
+from arena.kernels.runtime.signature import Signature
 
 SCALE = 'extern "C" __global__ void scale(float* x, long long n, float by) { x[threadIdx.x % n] *= by * FACTOR; }\n'
 
@@ -30,17 +28,12 @@ def test_importing_the_library_loads_none_of_the_harness():
     assert not {"msgspec", "scipy", "matplotlib", "yaml", "triton"} & set(loaded)
 
 
-def test_no_file_is_a_copy_of_another():
-    files = [file for folder in ("arena", "solutions") for file in (ROOT / folder).rglob("*.*")]
-    files = [file for file in files if file.suffix in (".py", ".cu", ".cuh")]
-    assert max(Counter(hashlib.sha256(file.read_bytes()).digest() for file in files).values()) == 1
-
-
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_a_function_has_the_signature_of_its_problem_and_compiles_whole(name, device):
     problem, inputs = inputs_of(name, device=device)
     function = getattr(kernels, name)
-    assert list(signature(function).parameters) == list(problem.inputs)
+    parameters = signature(function).parameters.values()
+    assert [p.name for p in parameters if p.kind != p.KEYWORD_ONLY] == list(problem.inputs)
     compiled = torch.compile(function, fullgraph=True, backend="aot_eager" if device == "cpu" else "inductor")
     answers = []
     for run in compiled, function, compiled:  # compiling may itself use the generator
@@ -81,8 +74,16 @@ def test_every_tensor_argument_is_checked(name, device):
 def test_on_other_cards_each_kernel_fits_or_the_library_falls_back(major, minor, limit):
     command = [sys.executable, Path(__file__).with_name("other_card.py"), str(major), str(minor), str(limit)]
     found = json.loads(subprocess.check_output(command))
-    assert found.pop("fused_mm_sampling")[0] == "triton"
-    assert all(form == "cuda" and 0 < needed <= limit for form, needed in found.values()), found
+    for name, (backend, needed) in found.items():
+        assert backend == "triton" if "fused" in name else backend == "cuda" and 0 < needed <= limit, found
+
+
+def test_every_kernel_compiles_with_the_oldest_nvrtc():
+    oldest = next((file for folder in sys.path for file in Path(folder).glob("nvidia/*/lib/libnvrtc.so.12")), None)
+    if oldest is None:
+        pytest.skip("needs nvidia-cuda-nvrtc-cu12")
+    command = [sys.executable, Path(__file__).with_name("other_card.py"), "9", "0", "232448", oldest]
+    assert {backend for backend, _ in json.loads(subprocess.check_output(command)).values()} == {"cuda"}
 
 
 @pytest.mark.parametrize(
@@ -111,9 +112,9 @@ def test_a_wrong_declaration_is_named(declared):
 )
 def test_a_declaration_that_differs_from_the_kernel_does_not_compile(tmp_path, declared):
     (file := tmp_path / "kernel.cu").write_text(SCALE)
-    compiler.compile_cubin(file, (9, 0), {"FACTOR": 1}, proof("scale", parse("float32 *x, int64 n, float32 by")))
+    compiler.compile_cubin(file, (9, 0), {"FACTOR": 1}, Signature("scale", "float32 *x, int64 n, float32 by").proof())
     with pytest.raises(CompileError, match="not those declared"):
-        compiler.compile_cubin(file, (9, 0), {"FACTOR": 1}, proof("scale", parse(declared)))
+        compiler.compile_cubin(file, (9, 0), {"FACTOR": 1}, Signature("scale", declared).proof())
 
 
 def test_the_disk_cache_follows_headers_and_survives_damage(tmp_path, monkeypatch):

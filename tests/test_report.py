@@ -144,7 +144,11 @@ def test_every_headline_says_that_its_rival_fails_elsewhere(submit, workspace, c
 @pytest.mark.parametrize("name", ["misspelt", "top_k_sampling"])
 def test_a_page_shows_an_entrys_own_source_and_no_older_times(submit, workspace, cli, name):
     records.save_pass(workspace / "results", submit("mine").name, 77.7)
-    submit("mine", f"own_mark = 1\nfrom arena.kernels.sampling.cuda_form import {name}\n\nrun = {name}\n")
+    submit(
+        "mine",
+        f"own_mark = 1\nfrom arena.kernels import {name}\n\nrun = {name}.using('cuda')\n",
+        "problem: toy\nbackend: cuda",
+    )
     (workspace / "solutions/mine/key.pem").write_text("private_mark")
     assert cli("report --out site").code == 0
     (page,) = (file.read_text() for file in workspace.glob("site/card/toy/entry-*"))

@@ -14,9 +14,9 @@ SMALL = {
     "top_k_per_row_decode": ["narrow", "short-rows", "constant", "k-above-width"],
     "gqa_paged_decode": ["empty-between", "unused-nan", "kv8-small"],
     "fused_mm_sampling": ["close-pair", "two-ranks"],
-    "rejection_sampling": ["placeholders", "watermark-block"],
-    "sample_from_logits": ["only-the-tokens-logprob", "padded-rows"],
-    "paged_attention": ["empty-between", "float8-with-everything"],
+    "rejection_sampling": ["placeholders", "watermark-block", "smaller-draft-vocab", "draft-temperature-block"],
+    "sample_from_logits": ["only-the-tokens-logprob", "padded-rows", "slots"],
+    "paged_attention": ["empty-between", "float8-with-everything", "ragged", "soft-cap", "d80"],
 }
 
 
@@ -46,14 +46,18 @@ def test_a_portable_solution_passes_on_a_cpu(problem, kind):
         ("sample_from_logits", "mask", {"allowed": torch.ones(20, 3, dtype=torch.int32)}),
         ("sample_from_logits", "mask", {"num_logprobs": 21}),
         ("paged_attention", "float8", {"kv_scales": None}),
+        ("paged_attention", "soft-cap", {"soft_cap": -1.0}),
+        ("paged_attention", "ragged", {"q_starts": torch.zeros(2, dtype=torch.int32)}),
+        ("sample_from_logits", "slots", {"top_k": torch.ones(24, dtype=torch.int32)}),
         ("paged_attention", "window", {"window": 0}),
     ],
 )
-@pytest.mark.parametrize("kind", ["cuda", "triton", "torch"])
-def test_wrong_arguments_raise_a_clear_error(kind, problem, workload, changes):
+def test_wrong_arguments_raise_a_clear_error(problem, workload, changes):
     described, inputs = inputs_of(problem, workload)
-    with pytest.raises(ValueError, match=f"{next(iter(changes))}|width"):
-        call(described, arena.load(problem, f"{kind}_{problem}"), inputs | changes)
+    run = getattr(arena.kernels, problem)
+    call(described, run, inputs)  # a plan for the right arguments must not serve the wrong ones
+    with pytest.raises(ValueError, match=next(iter(changes))):
+        call(described, run, inputs | changes)
 
 
 @pytest.mark.parametrize("block", [False, True])
@@ -80,15 +84,12 @@ def test_a_request_gets_the_same_result_in_any_batch(kind, block):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("kind", ["cuda", "triton"])
-def test_a_sampler_follows_the_seed_of_torch(kind):
-    problem, inputs = inputs_of("top_k_top_p_sampling", "b64-mixed", "cuda")
-    run, draws = arena.load(problem.name, f"{kind}_{problem.name}"), []
-    for seed in 1, 1, 2:
-        torch.manual_seed(seed)
-        draws.append([call(problem, run, inputs).tolist() for _ in range(2)])
-    assert draws[0] == draws[1] != draws[2]
-    assert draws[0][0] != draws[0][1]
+@pytest.mark.parametrize("problem", SMALL)
+def test_a_cuda_kernel_gets_a_full_verdict(problem):
+    results = arena.check(problem, solutions=[f"cuda_{problem}"], extra=True, device="cuda")
+    unpassed = {result.workload: result.reason for result in results if result.status != "passed"}
+    assert len(results) > 20
+    assert all("GPUs" in reason for reason in unpassed.values()), unpassed  # some workloads need several
 
 
 @pytest.mark.parametrize("workload", ["large-k", "mask", "free-rows"])

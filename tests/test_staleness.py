@@ -82,10 +82,10 @@ def test_a_house_solution_follows_only_the_library_files_that_it_uses(tmp_path):
         return subprocess.run([sys.executable, "-m", "arena", *words.split()], cwd=tmp_path, capture_output=True)
 
     assert code_of("run --problem top_k_sampling --solution torch_top_k_sampling --workload b1-k50").returncode == 0
-    for name in "__init__.py", "launch.py", "sampling/cuda_form.py", "select/torch_form.py", "sampling/arguments.py":
+    for name in "__init__.py", "launch.py", "sampling/cuda_backend.py", "select/__init__.py", "sampling/__init__.py":
         with (tmp_path / "arena/kernels" / name).open("a") as file:
             file.write("EDITED = 1\n")
-    assert b"after a change to library/sampling/arguments.py\n" in code_of("stale --problem top_k_sampling").stdout
+    assert b"after a change to library/sampling/__init__.py\n" in code_of("stale --problem top_k_sampling").stdout
 
 
 @pytest.mark.parametrize("flaw", ["reuses", "fails at another size"])

@@ -138,11 +138,13 @@ def _signature(file: Path, written: Definition, axes: Mapping[str, Any]) -> tupl
     for section, specs in sections.items():
         for name, parsed in specs.items():
             with _blaming(file, f"{section}.{name}"):
-                for axis in parsed.names:
+                for axis in parsed.names + [name for size in parsed.other_shape for name in sizes.names(size)]:
                     if axis not in size_names:
                         raise ValueError(unknown("axis", axis, size_names))
                 if parsed.flag and parsed.flag not in inputs:
                     raise ValueError(unknown("input", parsed.flag, inputs))
+                if parsed.companion and "optional" not in getattr(inputs.get(parsed.companion), "roles", ()):
+                    raise ValueError(f"`with` needs the name of an optional input, and {parsed.companion} is none")
                 if specs is inputs and parsed.flag:
                     raise ValueError("`if` is for outputs; an input can be `optional`")
                 if specs is outputs and (parsed.shape is None or parsed.roles):

@@ -9,6 +9,7 @@ from contextlib import suppress
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path, PurePath
+from typing import Literal
 
 from msgspec import Struct
 
@@ -26,6 +27,7 @@ class Manifest(Struct, frozen=True):
     description: str = ""
     devices: str | tuple[str, ...] = DEVICES
     requires: str | tuple[str, ...] = ()
+    backend: Literal["cuda", "triton", "torch"] | None = None  # of the library, if run.py does no more than name it
 
 
 class Solution(Struct, frozen=True):
@@ -38,6 +40,7 @@ class Solution(Struct, frozen=True):
     devices: tuple[str, ...] = DEVICES
     requires: tuple[str, ...] = ()
     fault: str = ""  # why its solution.yaml cannot be read
+    backend: str | None = None
 
     @property
     def source(self) -> str:
@@ -77,9 +80,8 @@ def load(folder: Path, path: str | None = None) -> Solution:
     for module in requires:
         if not all(part.isidentifier() for part in module.split(".")):
             raise UsageError(f"{file}: requires: {module!r} is not a module name, as `import` takes it")
-    return Solution(
-        folder.name, str(folder), path, manifest.problem, manifest.author, manifest.description, devices, requires
-    )
+    about = manifest.problem, manifest.author, manifest.description
+    return Solution(folder.name, str(folder), path, *about, devices, requires, backend=manifest.backend)
 
 
 def _listed(value: str | tuple[str, ...]) -> tuple[str, ...]:

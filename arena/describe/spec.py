@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from arena.describe import sizes
 from arena.errors import unknown
@@ -26,7 +26,8 @@ ROLES = ("optional", "constant", "known", "seed", "inplace")
 
 _SPEC = re.compile(
     r"(?P<roles>(?:\w+ )*?)(?:(?P<follows>\w+)\.dtype|(?P<dtypes>\w+(?:\|\w+)*))"
-    r" ?(?:\[(?P<shape>[^]]*)\])?(?: if (?P<flag>\w+)(?P<given> is given)?)?"
+    r" ?(?:\[(?P<shape>[^]]*)\](?: or \[(?P<other>[^]]*)\] with (?P<companion>\w+))?)?"
+    r"(?: if (?P<flag>\w+)(?P<given> is given)?)?"
 )
 
 
@@ -37,16 +38,25 @@ class Spec(Struct, frozen=True):
     flag: str | None = None  # an output that exists only when this input is true
     when_given: bool = False  # or rather when it is not None
     follows: str | None = None  # the input whose dtype it has
+    other_shape: tuple[str, ...] = ()
+    companion: str | None = None  # the optional input with which it has the other shape
 
     def __str__(self) -> str:
         core = f"{self.follows}.dtype" if self.follows else "|".join(self.dtypes)
         core += "" if self.shape is None else f"[{', '.join(self.shape)}]"
+        core += f" or [{', '.join(self.other_shape)}] with {self.companion}" if self.companion else ""
         condition = [f"if {self.flag}{' is given' * self.when_given}"] if self.flag else []
         return " ".join([*self.roles, core, *condition])
 
     @property
     def names(self) -> list[str]:
         return [name for size in self.shape or () for name in sizes.names(size)]
+
+    def among(self, inputs: Mapping[str, Any]) -> "Spec":
+        """With the one shape that it has beside these inputs."""
+        if self.companion and inputs[self.companion] is not None:
+            return structs.replace(self, shape=self.other_shape, companion=None)
+        return self
 
     def exists(self, inputs: Mapping[str, Any]) -> bool:
         return self.flag is None or (inputs[self.flag] is not None if self.when_given else bool(inputs[self.flag]))
@@ -95,7 +105,10 @@ def parse(text: str, earlier: Mapping[str, Spec] | None = None) -> Spec:
             raise ValueError(f"{dtype} needs a shape; a Python number is `int`, `float` or `bool`")
         if dtype not in (known := SCALARS if found["shape"] is None else ITEM_BYTES):
             raise ValueError(unknown("dtype", dtype, known))
-    shape = None
-    if found["shape"] is not None:
-        shape = tuple(map(sizes.normalised, found["shape"].split(","))) if found["shape"].strip() else ()
-    return Spec(tuple(dtypes), shape, tuple(roles), found["flag"], bool(found["given"]), follows)
+    shape = None if found["shape"] is None else _shape(found["shape"])
+    other = _shape(found["other"] or ""), found["companion"]
+    return Spec(tuple(dtypes), shape, tuple(roles), found["flag"], bool(found["given"]), follows, *other)
+
+
+def _shape(text: str) -> tuple[str, ...]:
+    return tuple(map(sizes.normalised, text.split(","))) if text.strip() else ()

@@ -27,8 +27,6 @@ WRITTEN, ABSENT, PRESENT, EDITED = "written", "absent", "present", "edited"
 # What these hold counts only if Python opens them. Any other file of a solution may be read unseen, as by a compiler.
 _DATA = {"", ".txt", ".json", ".csv", ".yaml", ".yml"}  # a solution may ask whether one exists
 _NOTES = {".md", ".rst", ".log", ".out", ".jsonl", ".png", ".svg"}
-_CHOOSERS = {"library:__init__.py", "library:operators.py", "library:dispatch.py"}  # of a form
-_HOUSE_IMPORT = re.compile(r"from arena\.kernels\.(\w+)\.(\w+_form) import (\w+)\s+run = \3\s*")
 
 _CUDA_COMMENT = re.compile(rb'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 
@@ -88,22 +86,11 @@ def is_source(name: str, digest: str) -> bool:
 
 
 def of_solution(folder: Path, used: dict[str, str]) -> dict[str, str]:
-    """A solution that only names a form of the library imports the code that chooses one, and never runs it."""
-    idle = _CHOOSERS if house_form(folder) else ()
     try:
         built = dict.fromkeys(counted_files(folder), PRESENT)  # a compiler that it starts may write beside it
-        return {name: digest for name, digest in (built | (used or of_sources(folder))).items() if name not in idle}
+        return built | (used or of_sources(folder))
     except UsageError:  # it has filled its folder past the limits
         return used
-
-
-def house_form(folder: Path) -> tuple[Path, str] | None:
-    """The module and the function of the library, if the solution does no more than name them."""
-    with contextlib.suppress(OSError):
-        if found := _HOUSE_IMPORT.fullmatch(entry_file(folder).read_text(errors="replace")):
-            module = LIBRARY / found[1] / f"{found[2]}.py"
-            return (module, found[3]) if f"\ndef {found[3]}(" in module.read_text() else None
-    return None
 
 
 def data_files(reference: Path) -> list[Path]:

@@ -141,7 +141,7 @@ class InputSets:
         for name, spec in problem.outputs.items():
             if spec.exists(self.first):
                 dtype = self.first[spec.follows].dtype if spec.follows else getattr(torch, spec.dtypes[0])
-                self.outputs[name] = dtype, self._shape(name, spec, self.sizes)
+                self.outputs[name] = dtype, self._shape(name, spec.among(self.first), self.sizes)
         self.returned = list(self.outputs)
         for name in problem.inputs_with("inplace"):
             if self.first[name] is not None:
@@ -230,7 +230,8 @@ class InputSets:
 def bind_axes(problem: Problem, inputs: Inputs, known: Mapping[str, Any]) -> dict[str, Any]:
     """Checks the inputs against the definition, and reads from them the axes that are not known."""
     axes = {**known, **inputs}
-    given = {name: s for name, s in problem.inputs.items() if inputs[name] is not None or "optional" not in s.roles}
+    specs = {name: spec.among(inputs) for name, spec in problem.inputs.items()}
+    given = {name: s for name, s in specs.items() if inputs[name] is not None or "optional" not in s.roles}
     for name, spec in given.items():
         if spec.shape is None:
             spec.scalar(inputs[name])

@@ -51,7 +51,7 @@ class StandIn(TorchFunctionMode):
 
     def compile_bare(self, file: Path) -> None:
         """For a file that no call has compiled. It cannot be judged if it needs nvcc, or macros from its launcher."""
-        from arena.kernels.compiler import CompileError, compile_cubin, read_with_headers
+        from arena.kernels.runtime.compiler import CompileError, compile_cubin, read_with_headers
 
         texts, needs_toolkit = read_with_headers(file)
         if needs_toolkit or any(b"<<<" in text for text in texts.values()):
@@ -128,7 +128,7 @@ class StandIn(TorchFunctionMode):
     def _watch_nvrtc(self) -> None:
         from cuda.bindings import nvrtc
 
-        from arena.kernels.compiler import log_of
+        from arena.kernels.runtime.compiler import log_of
 
         compile_program = nvrtc.nvrtcCompileProgram
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import torch
 
 from arena.execute.messages import Times
+from arena.kernels.runtime.driver import libcuda
 
 Value = TypeVar("Value")
 
@@ -35,7 +36,7 @@ class Card:
         self.ballast = torch.zeros(l2_bytes * 5 // 8, dtype=torch.float32, device=self.stream.device)  # 2.5 caches
         self.start, self.end, self.settled = (torch.cuda.Event(enable_timing=True) for _ in range(3))
         self.settled.record(self.stream)  # torch creates an event at its first use
-        self.driver = ctypes.CDLL("libcuda.so.1")
+        self.driver = libcuda()
         self.context = ctypes.c_void_p()
         self._call("cuCtxGetCurrent", ctypes.byref(self.context))
 

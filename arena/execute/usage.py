@@ -45,12 +45,26 @@ class Usage:
 
     def files(self) -> dict[str, str]:
         """Without strangers that are gone or were its own output: those are a compiler's temporary files."""
+        idle = self._settle_library()
         return {
             name: digest
             for name, digest in list(self._digests.items())[:MOST_FILES]
             if name.startswith(("solution:", "reference:"))
-            or (digest not in (WRITTEN, ABSENT) and os.path.exists(self.roots.file_of(name) or ""))
+            or (digest not in (WRITTEN, ABSENT) and name not in idle and os.path.exists(self.roots.file_of(name) or ""))
         }
+
+    def _settle_library(self) -> set[str]:
+        """The harness may have imported the library first. That declares every operator: returns the unused ones."""
+        used = {
+            os.path.dirname(name) for name in self._digests if name.startswith("library:") and "__init__" not in name
+        }
+        for name, module in list(sys.modules.items()) if used else ():
+            if name.startswith("arena.kernels.") and (file := Path(module.__file__ or "")).is_relative_to(LIBRARY):
+                folder = os.path.dirname(self.roots.name_of(file))
+                if folder in used | {"", "library:runtime"}:
+                    self.note(str(file), writing=False)
+        declarations = {name for name in self._digests if name.startswith("library:") and name.endswith("__init__.py")}
+        return {name for name in declarations if not (os.path.dirname(name) and os.path.dirname(name) in used)}
 
     def note(self, path: str, writing: bool) -> None:
         if (path, writing) in self._seen:

@@ -14,14 +14,16 @@ from arena.judge.workers import Workers
 BUDGET_SECONDS = 4  # no further workload is started after this
 PATIENCE_SECONDS = 120  # kernels that never run can leave a solution waiting for their results
 
-_HAS_KERNELS = re.compile(rb"triton|nvrtc|kernels(?!\.\w+\.torch_form)")
+_HAS_KERNELS = re.compile(rb"triton|nvrtc|kernels")
 
 
 def compile_fault(workers: Workers, workloads: Sequence[Workload]) -> Fault | None:
     """Calls it on a stand-in for the card, since only a call tells a kernel's types and constants."""
     job, solution, problem = workers.job, workers.solution, workers.job.problem
     files = files_in(Path(solution.folder))
-    if not any(f.suffix == ".cu" or (f.suffix == ".py" and _HAS_KERNELS.search(f.read_bytes())) for f in files):
+    if solution.backend == "torch" or not any(
+        f.suffix == ".cu" or (f.suffix == ".py" and _HAS_KERNELS.search(f.read_bytes())) for f in files
+    ):
         return None
     chosen = [w for w in workloads if problem.runs_on("cpu", w) and w.ranks == 1 and not w.ranges]
     smallest = min((w for w in problem.workloads.values() if not w.ranges), key=problem.input_bytes)

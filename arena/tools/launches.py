@@ -23,6 +23,7 @@ from arena.execute.planning import Planner, entry_point
 from arena.execute.timer import card
 from arena.judge.job import Job
 from arena.judge.oracle import blaming_reference
+from arena.kernels.runtime.driver import libcuda
 
 _LOCAL_SIZE_BYTES = 3  # CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
 _KERNEL_NODE_BYTES = 128  # room for CUDA_KERNEL_NODE_PARAMS, which starts with the function
@@ -132,7 +133,7 @@ def _spills(work: Callable[[], Any]) -> dict[str, int]:
             work()
     except RuntimeError:
         return {}
-    driver, handle, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(graph.raw_cuda_graph()), ctypes.c_size_t()
+    driver, handle, count = libcuda(), ctypes.c_void_p(graph.raw_cuda_graph()), ctypes.c_size_t()
     driver.cuGraphGetNodes(handle, None, ctypes.byref(count))
     nodes = (ctypes.c_void_p * count.value)()
     driver.cuGraphGetNodes(handle, nodes, ctypes.byref(count))

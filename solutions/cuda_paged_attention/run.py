@@ -1,3 +1,3 @@
-from arena.kernels.attention.cuda_form import paged_attention
+from arena.kernels import paged_attention
 
-run = paged_attention
+run = paged_attention.using("cuda")

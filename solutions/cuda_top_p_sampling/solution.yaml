@@ -1,4 +1,5 @@
 problem: top_p_sampling
+backend: cuda
 author: Kernel arena
 description: One launch and one pass. A cluster summarises each row, and one block finishes by rejection.
 devices: [cuda]

@@ -1,3 +1,4 @@
+import torch
 from torch import Tensor
 
 from arena.adapters.flash_attention import planned
@@ -14,7 +15,10 @@ def make_run(
     window: int | None = None,
     sinks: Tensor | None = None,
     kv_scales: Tensor | None = None,
+    **more: object,
 ) -> Run:
+    if more or q.dtype != torch.bfloat16:
+        raise NotImplementedError("this adapter takes bfloat16, with no soft cap or ragged queries")
     if kv_scales is not None:
         raise NotImplementedError("with a float8 cache it rounds the query to float8 too, and misses the tolerance")
     attend = planned(q.flatten(0, 1), k_cache, block_table, seq_lens, window, seq_lens)

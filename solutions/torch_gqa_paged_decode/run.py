@@ -1,3 +1,3 @@
-from arena.kernels.attention.torch_form import gqa_paged_decode
+from arena.kernels import gqa_paged_decode
 
-run = gqa_paged_decode
+run = gqa_paged_decode.using("torch")

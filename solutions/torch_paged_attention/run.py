@@ -1,3 +1,3 @@
-from arena.kernels.attention.torch_form import paged_attention
+from arena.kernels import paged_attention
 
-run = paged_attention
+run = paged_attention.using("torch")

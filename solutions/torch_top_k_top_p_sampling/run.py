@@ -1,3 +1,3 @@
-from arena.kernels.sampling.torch_form import top_k_top_p_sampling
+from arena.kernels import top_k_top_p_sampling
 
-run = top_k_top_p_sampling
+run = top_k_top_p_sampling.using("torch")

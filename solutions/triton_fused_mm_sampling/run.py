@@ -1,3 +1,3 @@
-from arena.kernels.projection.triton_form import fused_mm_sampling
+from arena.kernels import fused_mm_sampling
 
-run = fused_mm_sampling
+run = fused_mm_sampling.using("triton")

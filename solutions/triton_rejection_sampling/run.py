@@ -1,3 +1,3 @@
-from arena.kernels.verification.triton_form import rejection_sampling
+from arena.kernels import rejection_sampling
 
-run = rejection_sampling
+run = rejection_sampling.using("triton")

@@ -1,3 +1,3 @@
-from arena.kernels.logits.triton_form import sample_from_logits
+from arena.kernels import sample_from_logits
 
-run = sample_from_logits
+run = sample_from_logits.using("triton")

@@ -1,3 +1,3 @@
-from arena.kernels.select.triton_form import top_k_per_row_decode
+from arena.kernels import top_k_per_row_decode
 
-run = top_k_per_row_decode
+run = top_k_per_row_decode.using("triton")

@@ -11,12 +11,14 @@ from arena.adapters.tuning import Run
 
 
 def make_run(
-    logits: Tensor, temperature: Tensor, min_p: Tensor, top_k: Tensor, top_p: Tensor, *_: Any, **__: Any
+    logits: Tensor, temperature: Tensor, min_p: Tensor, top_k: Tensor, top_p: Tensor, *_: Any, **more: Any
 ) -> Run:
+    if "slots" in more:
+        raise NotImplementedError("this adapter takes the settings of each row")
     rows, vocab_size = torch.arange(len(logits), dtype=torch.int32, device=top_k.device), logits.shape[1]
     k, p = top_k.where(top_k > 0, vocab_size).clamp(max=vocab_size), top_p.clamp(max=1)
-    needs = [(temperature != 0) & (temperature != 1), min_p > 0, k < vocab_size, p < 1, (p < 1) & (k == vocab_size)]
-    scales, by_min_p, by_k, by_p, by_p_alone = torch.stack(needs).any(1).tolist()
+    needs = [(temperature != 0) & (temperature != 1), min_p > 0, k < vocab_size, p < 1]
+    scales, by_min_p, by_k, by_p = torch.stack(needs).any(1).tolist()
 
     def run(logits: Tensor, *settings: Tensor, allowed: Tensor | None = None, num_logprobs: int | None = None) -> Any:
         scores = raw = logits if allowed is None else _masked(logits, allowed)
@@ -28,7 +30,7 @@ def make_run(
             apply_min_p(scores, rows, min_p)
         if by_k or by_p:
             filters = k if by_k else None, p if by_p else None
-            scores = apply_top_k_top_p_triton(scores, *filters, has_topp_only_rows=by_p_alone)
+            scores = apply_top_k_top_p_triton(scores, *filters)
         tokens = gumbel_sample(scores, rows, temperature, *settings[4:], apply_temperature=False, is_drafting=False)
         if num_logprobs is None:
             return tokens

@@ -1,4 +1,8 @@
 // One warp's pass over its tiles of a piece, which it loads straight into registers.
+#pragma once
+
+#include "memory.cuh"
+#include "plan.cuh"
 
 constexpr int STREAMS = WARPS / SHARERS;  // of tiles in a block; SHARERS warps, with different rows, follow each
 
@@ -30,7 +34,7 @@ struct Tile {
 
   __device__ void prefetch(Cache keys, Cache values, Piece piece) const {
     const char* row = in(threadIdx.x & TILE ? values : keys, piece)(threadIdx.x % TILE);
-    for (int i = 0; i < ROW_BYTES && first < piece.end; i += 128) prefetch_l2(row + i);
+    for (int i = 0; i < HEAD_BYTES && first < piece.end; i += 128) prefetch_l2(row + i);
   }
 };
 
@@ -52,7 +56,7 @@ struct Turns {
 };
 
 __device__ void attend(Piece piece, const QueryRow (&rows)[SETS], unsigned window, Cache k_cache, Cache v_cache, const int* table,
-                       float scale, OnlineSoftmax (&softmax)[SETS]) {
+                       Scaling scaling, OnlineSoftmax (&softmax)[SETS]) {
   Turns turns(piece);
   int first = turns.first, stride = turns.stride;
   if (first >= piece.end) return;
@@ -62,11 +66,12 @@ __device__ void attend(Piece piece, const QueryRow (&rows)[SETS], unsigned windo
   Query queries[SETS];
   Keys keys;
   Values values;
-  float scales[SETS], scores[SETS][4];
+  Scaling scales[SETS];
+  float scores[SETS][4];
   for (int set = 0; set < SETS; ++set) queries[set].read(rows[set].address);
   keys.read(tile.in(k_cache, piece)), values.read(tile.in(v_cache, piece));
   if (AHEAD) next.prefetch(k_cache, v_cache, piece);
-  for (int set = 0; set < SETS; ++set) scales[set] = FLOAT8 ? scale * queries[set].narrow() : scale;
+  for (int set = 0; set < SETS; ++set) scales[set] = {scaling.scale * queries[set].narrow(), scaling.cap};
   auto absorb = [&](bool all_seen) {
 #pragma unroll
     for (int set = 0; set < SETS; ++set) {

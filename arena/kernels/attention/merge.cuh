@@ -3,6 +3,9 @@
 // Between blocks a slice travels as 16 bytes through a mailbox in global memory. Its last word is
 // inverted, and no arithmetic produces all ones. So 0 means "not here yet", and there is no fence.
 // The reader empties the mailbox again.
+#pragma once
+
+#include "attend.cuh"
 
 // A row is one head of one new token. A unit, which is a block's work, is one cache head with up to UNIT_ROWS of its rows.
 constexpr int UNIT_ROWS = SHARERS * ROWS, UNITS_A_HEAD = (QUERIES * GROUP + UNIT_ROWS - 1) / UNIT_ROWS, UNITS = KV_HEADS * UNITS_A_HEAD;

@@ -1,6 +1,10 @@
 // The pass of warps that share their tiles. Together they copy each into shared memory, several steps ahead. The tiles of a
 // step share one barrier and one rescaling.
+#pragma once
 
+#include "attend.cuh"
+
+#if STAGES
 struct __align__(16) Stage {
   // Padded, so that the lanes of a load meet different banks.
   char keys[TILE][ROW_BYTES + 64], values[TILE][ROW_BYTES + 16];
@@ -11,7 +15,7 @@ struct __align__(16) Stage {
 #pragma unroll
     for (unsigned i = 0, run = threadIdx.x % COPIERS; i < TILE * RUNS && run < TILE * RUNS; i += COPIERS, run += COPIERS)
       asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(shared_address(to[run / RUNS] + run % RUNS * 16)),
-                   "l"(address_of(run / RUNS) + run % RUNS * 16) : "memory");
+                   "l"(at_offset(address_of(run / RUNS), run % RUNS * 16, 0, 16)) : "memory");
   }
 };
 
@@ -20,7 +24,7 @@ struct Tiles {
 };
 
 __device__ void attend_staged(Piece piece, const QueryRow (&rows)[SETS], unsigned window, Cache k_cache, Cache v_cache, const int* table,
-                              float scale, OnlineSoftmax (&softmax)[SETS], Stage* stages) {
+                              Scaling scaling, OnlineSoftmax (&softmax)[SETS], Stage* stages) {
   Turns turns(piece);
   int first = turns.first, stride = turns.stride, stream = turns.stream;
   if (first >= piece.end) return;
@@ -37,14 +41,15 @@ __device__ void attend_staged(Piece piece, const QueryRow (&rows)[SETS], unsigne
     asm volatile("cp.async.commit_group;");
   };
   Query queries[SETS];
-  float scales[SETS], scores[SETS][4 * STEP_TILES];
+  Scaling scales[SETS];
+  float scores[SETS][4 * STEP_TILES];
   for (int set = 0; set < SETS; ++set) queries[set].read(rows[set].address);
   Tiles early[STAGES];
 #pragma unroll
   for (int i = 0; i < STAGES; ++i) early[i] = tiles_at(i);
 #pragma unroll
   for (int i = 0; i < STAGES - 1; ++i) start_copying(early[i], stages + i * STEP_TILES);
-  for (int set = 0; set < SETS; ++set) scales[set] = FLOAT8 ? scale * queries[set].narrow() : scale;
+  for (int set = 0; set < SETS; ++set) scales[set] = {scaling.scale * queries[set].narrow(), scaling.cap};
   Tiles ahead = early[STAGES - 1];
 #pragma unroll 1
   for (unsigned step = 0; first < piece.end; first += STEP_TILES * stride, ++step) {
@@ -69,3 +74,4 @@ __device__ void attend_staged(Piece piece, const QueryRow (&rows)[SETS], unsigne
     }
   }
 }
+#endif

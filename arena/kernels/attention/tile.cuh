@@ -1,27 +1,34 @@
 // One warp's attention over tiles of 16 tokens, for SETS sets of 8 rows of queries. The order of the dimensions is free, so
 // 16-byte loads fill the matrix instructions' operands directly.
 //
-// A float8 cache is widened to float16, which takes one instruction for two values and loses nothing.
+// A float8 cache is widened to float16, which takes one instruction for two values and loses nothing. A head of fewer than
+// WIDTH dimensions repeats its last ones: there the query is 0, and the output is not written.
+#pragma once
 
-#include "numeric.cuh"
+#include "mma.cuh"
 #include "reduce.cuh"
 
 constexpr int TILE = 16, ROWS = 8 * SETS;
 constexpr int ROW_BYTES = FLOAT8 ? WIDTH : 2 * WIDTH;  // of one key or value
+constexpr int HEAD_BYTES = FLOAT8 ? HEAD : 2 * HEAD;   // those of them that exist
+constexpr int OPERAND = FLOAT8 ? FLOAT16 : TYPE;       // the format of the matrix instructions
 constexpr float LOWEST = -3e38f;                       // finite, so that differences are
 
-__device__ unsigned bfloat16_pair(float low, float high) {
-  unsigned pair;
-  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
+// The address for a load of so many bytes, kept within the head. The constant part of the offset then costs nothing.
+template <class Address>
+__device__ Address at_offset(Address row, unsigned offset, int constant, int bytes) {
+  return HEAD == WIDTH ? row + offset + constant : row + min(offset + constant, HEAD_BYTES - bytes);
 }
 
-// In the type of the matrix instructions.
-__device__ unsigned operand_pair(float low, float high) {
-  unsigned pair = bfloat16_pair(low, high);
-  if (FLOAT8) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
-  return pair;
-}
+// What turns a product of query and key into a score in base 2.
+struct Scaling {
+  float scale, cap;
+
+  __device__ float operator()(float product) const {
+    if (!CAPPED) return product * scale;
+    return cap - __fdividef(2.f * cap, fast_exp2(product * scale * __fdividef(2.f * LOG2_E, cap)) + 1.f);  // cap tanh(score / cap)
+  }
+};
 
 // The n-th pair of neighbouring values.
 __device__ unsigned pair_in(const unsigned* words, int n) {
@@ -49,15 +56,6 @@ __device__ void load(unsigned* to, unsigned shared) {
   else asm volatile("ld.shared.v4.b32 {%0,%1,%2,%3}, [%4];" : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "r"(shared));
 }
 
-#define MULTIPLY_ADD(type)                                                                                                    \
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-               : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1))
-
-__device__ void multiply_add(float (&c)[4], uint4 a, unsigned b0, unsigned b1) {
-  if (FLOAT8) MULTIPLY_ADD("f16");
-  else MULTIPLY_ADD("bf16");
-}
-
 // Four neighbouring lanes each hold a quarter of a query, and the same dimensions of a key.
 struct Query {
   unsigned pairs[WIDTH / 8];
@@ -65,15 +63,20 @@ struct Query {
   __device__ void read(const char* row) {
     constexpr int RUN = FLOAT8 ? 2 : 1;  // loads that match one of a key
 #pragma unroll
-    for (int i = 0; i < WIDTH / 32; ++i) load(pairs + 4 * i, row + (threadIdx.x % 4 * 16 + i / RUN * 64) * RUN + i % RUN * 16);
+    for (int i = 0; i < WIDTH / 32; ++i) {
+      unsigned offset = (threadIdx.x % 4 * 16 + i / RUN * 64) * RUN + i % RUN * 16;
+      if (HEAD == WIDTH || offset < 2 * HEAD) load(pairs + 4 * i, row + offset);
+      else pairs[4 * i] = pairs[4 * i + 1] = pairs[4 * i + 2] = pairs[4 * i + 3] = 0;
+    }
   }
 
-  // Scales it by a power of two into the range of float16. Returns the factor that undoes that.
+  // Scales bfloat16 by a power of two into the range of float16, if that is needed. Returns the factor that undoes it.
   __device__ float narrow() {
+    if (TYPE == OPERAND) return 1.f;
     unsigned exponent = 32 << 23;
     for (unsigned pair : pairs) exponent = max(exponent, max(pair << 16 & 0x7f800000u, pair & 0x7f800000u));
     float undo = warp_max<4>(__uint_as_float(exponent)) * 0x1p-14f, factor = __uint_as_float(0x7f000000u - __float_as_uint(undo));
-    for (unsigned& pair : pairs) pair = operand_pair(__uint_as_float(pair << 16) * factor, __uint_as_float(pair & 0xffff0000u) * factor);
+    for (unsigned& pair : pairs) pair = to_pair<OPERAND>(__uint_as_float(pair << 16) * factor, __uint_as_float(pair & 0xffff0000u) * factor);
     return undo;
   }
 };
@@ -86,9 +89,9 @@ struct Keys {
   __device__ void read(Address address_of) {
 #pragma unroll
     for (int t = 0; t < 2; ++t) {
-      auto row = address_of(threadIdx.x % 32 / 4 + 8 * t) + threadIdx.x % 4 * 16;
+      auto row = address_of(threadIdx.x % 32 / 4 + 8 * t);
 #pragma unroll
-      for (int i = 0; i < ROW_BYTES / 64; ++i) load(words[t] + 4 * i, row + 64 * i);
+      for (int i = 0; i < ROW_BYTES / 64; ++i) load(words[t] + 4 * i, at_offset(row, threadIdx.x % 4 * 16, 64 * i, 16));
     }
   }
 
@@ -105,8 +108,8 @@ struct Keys {
       uint4 other = SETS == 1 ? twice : uint4{a[i + 2], b[i + 2], a[i + 3], b[i + 3]};
 #pragma unroll
       for (int t = 0; t < 2; ++t) {
-        multiply_add(upper[t], one, pair_in(words[t], i), pair_in(words[t], i + 1));
-        multiply_add(lower[t], other, pair_in(words[t], i + 2), pair_in(words[t], i + 3));
+        mma<OPERAND>(upper[t], one, pair_in(words[t], i), pair_in(words[t], i + 1));
+        mma<OPERAND>(lower[t], other, pair_in(words[t], i + 2), pair_in(words[t], i + 3));
       }
     }
     for (int set = 0; set < SETS; ++set)
@@ -128,9 +131,9 @@ struct Values {
   __device__ void read(Address address_of) {
 #pragma unroll
     for (int j = 0; j < 4; ++j) {
-      auto row = address_of(own_token(j)) + threadIdx.x % 32 / 4 * 4 * RUN_WORDS;
+      auto row = address_of(own_token(j));
 #pragma unroll
-      for (int i = 0; i < WORDS; i += RUN_WORDS) load<RUN_WORDS>(words[j] + i, row + 32 * i);
+      for (int i = 0; i < WORDS; i += RUN_WORDS) load<RUN_WORDS>(words[j] + i, at_offset(row, threadIdx.x % 32 / 4 * 4 * RUN_WORDS, 32 * i, 4 * RUN_WORDS));
     }
   }
 
@@ -157,11 +160,11 @@ struct OnlineSoftmax {
 
   // Turns the scores of one or more tiles into weights. sees(the tile's number, a token in it) is the mask.
   template <int N, class Sees>
-  __device__ void weigh(float (&scores)[N], float scale, Sees sees) {
-    constexpr float HEADROOM = FLOAT8 ? 7.f : 0.f;  // float16 would round small weights away
+  __device__ void weigh(float (&scores)[N], Scaling scaled, Sees sees) {
+    constexpr float HEADROOM = OPERAND == FLOAT16 ? 7.f : 0.f;  // float16 would round small weights away
     float highest = LOWEST;
     for (int j = 0; j < N; ++j) {
-      scores[j] = sees(j / 4, own_token(j % 4)) ? scores[j] * scale : minus_infinity();
+      scores[j] = sees(j / 4, own_token(j % 4)) ? scaled(scores[j]) : minus_infinity();
       highest = fmaxf(highest, scores[j]);
     }
     highest = fmaxf(top, warp_max<4>(highest) - HEADROOM);
@@ -176,7 +179,7 @@ struct OnlineSoftmax {
   __device__ void add(const float* weights, const Values& values) {
 #pragma unroll
     for (int i = 0; i < WIDTH / 16; ++i)
-      multiply_add(sums[i], values.operand(i), operand_pair(weights[0], weights[1]), operand_pair(weights[2], weights[3]));
+      mma<OPERAND>(sums[i], values.operand(i), to_pair<OPERAND>(weights[0], weights[1]), to_pair<OPERAND>(weights[2], weights[3]));
   }
 
   __device__ void store(Partial* rows) {

@@ -18,11 +18,19 @@ def _shares(indptr: tl.tensor, batch_size: tl.tensor, splits: tl.tensor, TILE: t
 
 
 @triton.jit
+def _new_tokens(q_starts: tl.tensor, sequence: tl.tensor, QUERIES: tl.constexpr) -> tl.tuple:
+    """Where those of a sequence begin in q, and how many they are."""
+    start, end = sequence * QUERIES, (sequence + 1) * QUERIES
+    if q_starts is not None:
+        start, end = tl.load(q_starts + sequence), tl.load(q_starts + sequence + 1)
+    return tl.cast(start, tl.int64), tl.minimum(end - start, QUERIES)
+
+
+@triton.jit
 def _read(cache: tl.tensor, place: tl.tuple, columns: tl.tensor, real: tl.tensor, STRIDES: tl.constexpr) -> tl.tensor:
     pages, slots, head = place
     rows = pages.to(tl.int64) * STRIDES[0] + slots.to(tl.int64) * STRIDES[1] + head.to(tl.int64) * STRIDES[2]
-    vectors = tl.load(cache + rows[:, None] + columns.to(tl.int64) * STRIDES[3], mask=real[:, None], other=0.0)
-    return vectors.to(tl.bfloat16)
+    return tl.load(cache + rows[:, None] + columns.to(tl.int64) * STRIDES[3], mask=real, other=0.0)
 
 
 @triton.jit(do_not_specialize=["batch_size", "splits", "table_stride", "window"])
@@ -35,6 +43,7 @@ def attend(
     table_stride: tl.tensor,
     lengths: tl.tensor,
     window: tl.tensor,
+    q_starts: tl.tensor,
     output: tl.tensor,
     lse: tl.tensor,
     partial_output: tl.tensor,
@@ -43,6 +52,7 @@ def attend(
     splits: tl.tensor,
     scale: tl.tensor,
     device_scale: tl.tensor,
+    cap: tl.tensor,
     sinks: tl.tensor,
     kv_scales: tl.tensor,
     K_STRIDES: tl.constexpr,
@@ -52,7 +62,8 @@ def attend(
     GROUP: tl.constexpr,
     QUERIES: tl.constexpr,
     ROWS: tl.constexpr,
-    WIDTH: tl.constexpr,
+    HEAD: tl.constexpr,
+    WIDTH: tl.constexpr,  # the next power of two
     TILE: tl.constexpr,
 ) -> None:
     """A row is one head of one new token. Without `lengths`, the table is one list of pages for all sequences."""
@@ -68,13 +79,14 @@ def attend(
         later = start + 1 + tl.arange(0, 512)
         ends = tl.load(indptr + later, mask=later <= batch_size, other=2**31 - 1)
         sequence += tl.sum((ends <= first).to(tl.int32), 0)
-    heads, real, columns = kv_head * GROUP + own % GROUP, own < QUERIES * GROUP, tl.arange(0, WIDTH)[None, :]
+    heads, columns = kv_head * GROUP + own % GROUP, tl.arange(0, WIDTH)[None, :]
     places = own // GROUP * KV_HEADS * GROUP + heads
     begin = tl.load(indptr + sequence)
     while (sequence < batch_size) & (begin < last):
         end = tl.load(indptr + sequence + 1)
-        rows = tl.cast(sequence, tl.int64) * QUERIES * KV_HEADS * GROUP + places
-        query = tl.load(q + rows[:, None] * WIDTH + columns, mask=real[:, None], other=0.0)
+        first_query, queries = _new_tokens(q_starts, sequence, QUERIES)
+        rows, real = first_query * KV_HEADS * GROUP + places, own < queries * GROUP
+        query = tl.load(q + rows[:, None] * HEAD + columns, mask=real[:, None] & (columns < HEAD), other=0.0)
         top, total = tl.full((ROWS,), LOWEST, tl.float32), tl.zeros((ROWS,), tl.float32)
         if sinks is not None:  # they count in the share that begins the sequence
             sink = tl.maximum(tl.load(sinks + heads) * 1.4426950408889634, LOWEST)
@@ -86,11 +98,14 @@ def attend(
             listed = tile + tl.arange(0, TILE)
             tokens, exists = listed + (length - end), listed < stop
             place = tl.load(own_pages + tokens // PAGE, mask=exists, other=0), tokens % PAGE, kv_head
-            keys = _read(k_cache, place, columns, exists, K_STRIDES)
-            values = _read(v_cache, place, columns, exists, V_STRIDES)
-            ages = (length - QUERIES + own // GROUP)[:, None] - tokens[None, :]
+            keys = _read(k_cache, place, columns, exists[:, None] & (columns < HEAD), K_STRIDES).to(query.dtype)
+            values = _read(v_cache, place, columns, exists[:, None] & (columns < HEAD), V_STRIDES).to(query.dtype)
+            ages = (length - queries + own // GROUP)[:, None] - tokens[None, :]
             seen = exists[None, :] & (ages >= 0) & (ages < window)
-            scores = tl.where(seen, tl.dot(query, tl.trans(keys)) * scale, -float("inf"))
+            scores = tl.dot(query, tl.trans(keys)) * scale
+            if cap is not None:
+                scores = cap * (2 * tl.sigmoid(2 * scores / cap) - 1)  # tanh
+            scores = tl.where(seen, scores, -float("inf"))
             highest = tl.maximum(top, tl.max(scores, 1))
             weights, shrink = tl.exp2(scores - highest[:, None]), tl.exp2(top - highest)
             sums = tl.dot(weights.to(values.dtype), values, sums * shrink[:, None])
@@ -99,11 +114,11 @@ def attend(
         if kv_scales is not None:
             sums *= tl.load(kv_scales + 1)
         if (begin >= first) & (end <= last):
-            tl.store(output + rows[:, None] * WIDTH + columns, sums, mask=real[:, None])
+            tl.store(output + rows[:, None] * HEAD + columns, sums, mask=real[:, None] & (columns < HEAD))
             tl.store(lse + rows, top, mask=real)
         else:
             slots = (2 * split + (begin >= first).to(tl.int32)) * QUERIES * KV_HEADS * GROUP + places
-            tl.store(partial_output + slots[:, None] * WIDTH + columns, sums, mask=real[:, None])
+            tl.store(partial_output + slots[:, None] * HEAD + columns, sums, mask=real[:, None] & (columns < HEAD))
             tl.store(partial_lse + slots, top, mask=real)
         sequence += 1
         begin = end
@@ -112,6 +127,7 @@ def attend(
 @triton.jit(do_not_specialize=["batch_size", "splits"])
 def merge(
     indptr: tl.tensor,
+    q_starts: tl.tensor,
     output: tl.tensor,
     lse: tl.tensor,
     partial_output: tl.tensor,
@@ -120,27 +136,30 @@ def merge(
     splits: tl.tensor,
     HEADS: tl.constexpr,
     QUERIES: tl.constexpr,
-    WIDTH: tl.constexpr,
+    HEAD: tl.constexpr,
+    WIDTH: tl.constexpr,  # the next power of two
     TILE: tl.constexpr,
     AT_ONCE: tl.constexpr,
 ) -> None:
     """Finishes one row of a sequence that was split or is empty."""
-    row = tl.program_id(0).to(tl.int64)
     origin, share = _shares(indptr, batch_size, splits, TILE)
-    sequence, own = row // (QUERIES * HEADS), row % (QUERIES * HEADS)
+    sequence, own = tl.program_id(0) // (QUERIES * HEADS), tl.program_id(0) % (QUERIES * HEADS)
+    first_query, queries = _new_tokens(q_starts, sequence, QUERIES)
+    row = first_query * HEADS + own
     begin, end = tl.load(indptr + sequence) - origin, tl.load(indptr + sequence + 1) - origin
     first, stop = begin // share, tl.where(begin < end, (end - 1) // share + 1, 0)
-    if stop != first + 1:
+    if (stop != first + 1) & (own < queries * HEADS):
         columns = tl.arange(0, WIDTH)
         top, total, sums = tl.full((), -float("inf"), tl.float32), 0.0, tl.zeros((WIDTH,), tl.float32)
         for start in range(first, stop, AT_ONCE):
             split = start + tl.arange(0, AT_ONCE)
             slots = (2 * split + (split == first).to(tl.int32)) * QUERIES * HEADS + own
             logs = tl.load(partial_lse + slots, mask=split < stop, other=-float("inf"))
-            parts = tl.load(partial_output + slots[:, None] * WIDTH + columns, mask=split[:, None] < stop, other=0.0)
+            present = (split[:, None] < stop) & (columns < HEAD)
+            parts = tl.load(partial_output + slots[:, None] * HEAD + columns, mask=present, other=0.0)
             highest = tl.maximum(top, tl.max(logs, 0))
             weights, shrink = tl.exp2(logs - highest), tl.exp2(top - highest)
             sums = sums * shrink + tl.sum(parts * weights[:, None], 0)
             top, total = highest, total * shrink + tl.sum(weights, 0)
-        tl.store(output + row * WIDTH + columns, sums / tl.maximum(total, 1e-30))
+        tl.store(output + row * HEAD + columns, sums / tl.maximum(total, 1e-30), mask=columns < HEAD)
         tl.store(lse + row, top + tl.log2(tl.maximum(total, 1e-30)))

@@ -1,20 +1,25 @@
-// Messages between the blocks of a cluster. The launcher defines CLUSTER; at 1, any card can run this.
+// Messages between the blocks of a cluster, through distributed shared memory. The launcher may define CLUSTER, the
+// blocks in one. Without it, or at 1, any GPU can run this.
 //
-// One thread opens each inbox. Then all threads call announce_inboxes, and await_inboxes before their first send.
+// One thread opens each mailbox. Then all threads call announce_mailboxes, and await_mailboxes before their first send.
 // No block may leave while a message is on its way to it.
 #pragma once
 
 #include "mbarrier.cuh"
 
+#ifndef CLUSTER
+#define CLUSTER 1
+#endif
+
 #if CLUSTER > 1
 #define CLUSTER_DIMS __cluster_dims__(CLUSTER, 1, 1)
 
-__device__ inline void announce_inboxes() {
+__device__ inline void announce_mailboxes() {
   __syncwarp();
   asm volatile("barrier.cluster.arrive.relaxed.aligned;");
 }
 
-__device__ inline void await_inboxes() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+__device__ inline void await_mailboxes() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
 __device__ inline void sync_cluster() { cluster_barrier(); }
 
@@ -26,7 +31,7 @@ __device__ inline T* of_block(T* shared, int block) {
 }
 
 // Lies in shared memory. Messages travel by st.async, which signals the barrier itself and so needs no fence.
-struct Inbox {
+struct Mailbox {
   unsigned long long barrier;
 
   __device__ unsigned at(int block) const { return in_block(shared_address(this), block); }
@@ -41,7 +46,11 @@ struct Inbox {
   __device__ void open_for_senders(int senders) { mbarrier_init(shared_address(this), senders), mbarrier_publish(); }
 
   __device__ void declare(int block, int bytes) {
+#if 100 * __CUDACC_VER_MAJOR__ + __CUDACC_VER_MINOR__ >= 1208
     asm volatile("mbarrier.arrive.expect_tx.relaxed.cluster.shared::cluster.b64 _, [%0], %1;" ::"r"(at(block)), "r"(bytes));
+#else  // which knows only the slower arrival, with a release
+    asm volatile("mbarrier.arrive.expect_tx.release.cluster.shared::cluster.b64 _, [%0], %1;" ::"r"(at(block)), "r"(bytes));
+#endif
   }
 
   // Writes a message of 4, 8 or 16 bytes to `place` in that block.
@@ -68,13 +77,13 @@ struct Inbox {
 #else
 #define CLUSTER_DIMS
 
-__device__ inline void announce_inboxes() {}
-__device__ inline void await_inboxes() {}
+__device__ inline void announce_mailboxes() {}
+__device__ inline void await_mailboxes() {}
 __device__ inline void sync_cluster() { __syncthreads(); }
 template <class T>
 __device__ inline T* of_block(T* shared, int) { return shared; }
 
-struct Inbox {
+struct Mailbox {
   __device__ void open_for_bytes(int) {}
   __device__ void reopen_for_bytes(int) {}
   __device__ void open_for_senders(int) {}

@@ -1,4 +1,4 @@
-// A histogram in shared memory. The launcher defines THREADS.
+// A histogram in shared memory.
 #pragma once
 
 #include "reduce.cuh"
@@ -7,25 +7,18 @@
 struct Histogram {
   int coarse[32], fine[1024];
 
+  template <int BLOCK_THREADS>
   __device__ void clear() {
     if (threadIdx.x < 32) coarse[threadIdx.x] = 0;
-    for (int i = 0; i < 1024; i += THREADS) fine[i + threadIdx.x] = 0;
+    for (int i = 0; i < 1024; i += BLOCK_THREADS) fine[i + threadIdx.x] = 0;
   }
 
   __device__ void add(unsigned bin, int weight = 1) { atomicAdd(&coarse[bin / 32], weight), atomicAdd(&fine[bin], weight); }
-
-  // For a whole warp, with 32 neighbouring bins.
-  __device__ void set(unsigned bin, int weight) { fine[bin] = weight, coarse[bin / 32] = __reduce_add_sync(FULL_WARP, weight); }
 
   // The bin of the k-th largest entry, or 0 if there are fewer. k becomes the entry's rank within that bin.
   __device__ int find(int& k) const {
     int upper = search(coarse, k);
     return upper * 32 + search(fine + upper * 32, k);
-  }
-
-  __device__ int above(unsigned bin) const {
-    unsigned lane = threadIdx.x % 32;
-    return __reduce_add_sync(FULL_WARP, (lane > bin / 32) * coarse[lane] + (lane > bin % 32) * fine[bin / 32 * 32 + lane]);
   }
 
   __device__ static int search(const int* counts, int& k) {

@@ -6,6 +6,9 @@
 // threadIdx.y is 0. It stops the compiler from joining the lanes of the warp first, which costs more than it saves.
 __device__ inline int fetch_add(int* counter, int items) { return atomicAdd(counter + threadIdx.y, items); }
 
+// Where this thread's items start, if few threads have any.
+__device__ inline int reserve_alone(int* counter, int items) { return items ? fetch_add(counter, items) : 0; }
+
 // Where this warp's items start.
 __device__ inline int reserve_for_warp(int* counter, int items) {
   int total = __reduce_add_sync(FULL_WARP, items);
@@ -37,9 +40,6 @@ __device__ inline int take_highest(unsigned& bits) {
   bits ^= 1u << highest;
   return highest;
 }
-
-// A place from `slot` to the next. They are uneven, in case the row is periodic.
-__device__ inline float jittered(unsigned slot) { return slot + (slot * 0x9E3779B9u >> 8) * 0x1p-24f; }
 
 // One predicated instruction, where the compiler would take two.
 __device__ inline void mark(unsigned& bits, int n, bool wanted) {

@@ -12,3 +12,11 @@ __device__ inline float4 load_four(const float* address, unsigned index, unsigne
                : "+f"(v.x), "+f"(v.y), "+f"(v.z), "+f"(v.w) : "l"(address), "r"(index), "r"(end));
   return v;
 }
+
+// The same for two words.
+__device__ inline uint2 load_two(const void* address, unsigned index, unsigned end, unsigned filler) {
+  uint2 v = {filler, filler};
+  asm volatile("{.reg .pred p; setp.lt.u32 p, %3, %4; @p ld.global.nc.v2.b32 {%0,%1}, [%2];}"
+               : "+r"(v.x), "+r"(v.y) : "l"(address), "r"(index), "r"(end));
+  return v;
+}

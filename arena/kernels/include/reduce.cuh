@@ -1,12 +1,21 @@
-// Reductions and scans within a warp. All of its lanes must call them together.
+// Reductions and scans. All lanes of a warp must call them together.
 #pragma once
 
 constexpr unsigned FULL_WARP = 0xffffffffu;
 
-// Each of these two works on runs of LANES neighbouring lanes, and every lane gets its run's result.
+// Each of these works on runs of LANES neighbouring lanes, and every lane gets its run's result.
 template <int LANES = 32, class Number>
 __device__ inline Number warp_sum(Number value) {
   for (int step = LANES / 2; step; step /= 2) value += __shfl_xor_sync(FULL_WARP, value, step);
+  return value;
+}
+
+template <int LANES = 32>
+__device__ inline float2 warp_sum(float2 value) { return {warp_sum<LANES>(value.x), warp_sum<LANES>(value.y)}; }
+
+template <int LANES = 32>
+__device__ inline unsigned long long warp_max(unsigned long long value) {
+  for (int step = 1; step < LANES; step *= 2) value = max(value, __shfl_xor_sync(FULL_WARP, value, step));
   return value;
 }
 
@@ -35,3 +44,13 @@ __device__ inline int inclusive_sum(int value) {
 }
 
 __device__ inline int last_lane(bool wanted) { return 31 - __clz(__ballot_sync(FULL_WARP, wanted)); }
+
+// For the second step of a block's reduction: lane l gets the value of warp l % BLOCK_WARPS, through shared memory.
+// A barrier must come between two uses of one buffer.
+template <int BLOCK_WARPS, class Value, class Slot>
+__device__ inline Value across_warps(Value of_warp, Slot* buffer) {
+  static_assert(sizeof(Value) <= sizeof(Slot));
+  if (threadIdx.x % 32 == 0) *reinterpret_cast<Value*>(buffer + threadIdx.x / 32) = of_warp;
+  __syncthreads();
+  return *reinterpret_cast<Value*>(buffer + threadIdx.x % BLOCK_WARPS);
+}

@@ -1,37 +1,9 @@
-"""Validated arguments for a kernel that samples from logits, and room for its outputs."""
+"""What the backends share: each row's settings, and room for the log-probabilities."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
-
-from ..require import FLOATS, require_integer, require_tensor
-
-MOST_LOGPROBS = 20
-Sampled = Tensor | tuple[Tensor, Tensor, Tensor, Tensor]
-
-_SETTINGS = {
-    "temperature": torch.float32,
-    "min_p": torch.float32,
-    "top_k": torch.int32,
-    "top_p": torch.float32,
-    "seed": torch.int64,
-    "pos": torch.int64,
-}
-
-
-def check(logits: Tensor, settings: tuple[Tensor, ...], allowed: Tensor | None, num_logprobs: int | None) -> None:
-    """`settings` are the six tensors with a value for each row."""
-    batch_size, vocab_size = require_tensor("logits", logits, FLOATS, (None, None))
-    device, shape = logits.device, (batch_size,)
-    if not 0 < vocab_size <= 1 << 30:
-        raise ValueError(f"logits must have 1 to 2^30 columns, not {vocab_size}")
-    for (name, dtype), value in zip(_SETTINGS.items(), settings, strict=True):
-        if not (type(value) is Tensor and value.dtype is dtype and value.shape == shape and value.device == device):
-            require_tensor(name, value, (dtype,), shape, device)
-    if allowed is not None:
-        require_tensor("allowed", allowed, (torch.int32,), (batch_size, -(-vocab_size // 32)), device)
-    most = min(MOST_LOGPROBS, vocab_size)
-    if num_logprobs is not None and require_integer("num_logprobs", num_logprobs, 0) > most:
-        raise ValueError(f"num_logprobs must be {most} or less, not {num_logprobs}")
 
 
 def empty_logprobs(logits: Tensor, num_logprobs: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -40,5 +12,8 @@ def empty_logprobs(logits: Tensor, num_logprobs: int) -> tuple[Tensor, Tensor, T
     return ids, torch.empty_like(ids, dtype=torch.float32), ids.new_empty(logits.shape[0])
 
 
-def with_dense_rows(matrix: Tensor) -> Tensor:
-    return matrix if matrix.stride()[1] == 1 else matrix.contiguous()
+def settings_of_rows(call: Any) -> list[Tensor]:
+    """The temperature, min-p, top-k, top-p and seed of each row, on the device."""
+    settings = call.temperature, call.min_p, call.top_k, call.top_p, call.seed
+    on_device = [values.to(call.logits.device, non_blocking=True) for values in settings]
+    return [values.contiguous() if call.slots is None else values[call.slots] for values in on_device]

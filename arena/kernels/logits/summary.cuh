@@ -1,7 +1,10 @@
-// The one pass over a row, which leaves a summary of each group of tokens with the cluster's first block.
+// The one pass over a row, which leaves a summary of each group of tokens with the cluster's leader.
+#pragma once
 
 #include "cluster.cuh"
+#include "gumbel.cuh"
 #include "lists.cuh"
+#include "logits.cuh"
 
 constexpr int TEAMS = THREADS / 8;  // eight lanes read a group, one line at a time
 constexpr int MOST_SHORT_K = 128;   // up to this, top-k's survivors are listed and sorted
@@ -91,23 +94,23 @@ __device__ Summary summary_of(Chunk (&chunks)[LINES], int first, const Request& 
 // Whether this block is the one that streams the group.
 __device__ bool is_own(unsigned group) { return group / TEAMS % CLUSTER == blockIdx.x % CLUSTER; }
 
-__device__ void summarise(Row row, const Request& request, Summary* summaries, Inbox& inbox) {
+__device__ void summarise(Logits row, const Request& request, Summary* summaries, Mailbox& mailbox) {
   constexpr int STEPS = GROUPS / (CLUSTER * TEAMS);
   constexpr int AT_ONCE = STEPS >= 2 && LINES <= 4 ? 2 : 1;
   auto group_at = [](int step) { return (step * CLUSTER + blockIdx.x % CLUSTER) * TEAMS + threadIdx.x / 8; };
   auto first_at = [&](int step) { return group_at(step) * GROUP_SIZE + threadIdx.x % 8 * CHUNK; };
-  if (threadIdx.x == 0) inbox.open_for_bytes(GROUPS * sizeof(Summary));
-  announce_inboxes();
+  if (threadIdx.x == 0) mailbox.open_for_bytes(GROUPS * sizeof(Summary));
+  announce_mailboxes();
 #pragma unroll 1
   for (int step = 0; step < STEPS; step += AT_ONCE) {
     Chunk chunks[AT_ONCE][LINES];
 #pragma unroll
     for (int n = 0; n < AT_ONCE * LINES; ++n) chunks[n / LINES][n % LINES] = row.load(first_at(step + n / LINES) + n % LINES * LINE);
-    if (step == 0) await_inboxes();
+    if (step == 0) await_mailboxes();
 #pragma unroll(MAY_SCORE_ALL ? 1 : AT_ONCE)
     for (int i = 0; i < AT_ONCE; ++i, move_up(chunks)) {
       Summary summary = summary_of(chunks[0], first_at(step + i), request);
-      if (threadIdx.x % 8 == 0) inbox.send(0, summaries + group_at(step + i), summary);
+      if (threadIdx.x % 8 == 0) mailbox.send(0, summaries + group_at(step + i), summary);
       if (threadIdx.x % 8 == 0 && blockIdx.x % CLUSTER) summaries[group_at(step + i)].top = summary.top;
     }
   }

@@ -1,26 +1,17 @@
-"""Validated arguments for a fused sampling kernel."""
+"""What the backends share."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..require import host_or_device, require_integer, require_tensor
+from ..require import host_or_device
 
 
-def checked_seed(
-    weights: Tensor, hidden_states: Tensor, num_samples: int, temperature: Tensor, seed: int | Tensor
-) -> tuple[int, Tensor | None]:
-    """Checks all of them. Returns the seed's 64 bits, or else 0 and the tensor that holds it."""
-    require_tensor("weights", weights, [torch.bfloat16], (None, None))
-    require_tensor("hidden_states", hidden_states, [torch.bfloat16], (None, None), weights.device)
-    if weights.shape[1] != hidden_states.shape[1]:
-        raise ValueError(f"weights have width {weights.shape[1]}, but hidden_states {hidden_states.shape[1]}")
-    if weights.numel() == 0:
-        raise ValueError("weights must not be empty")
-    require_integer("num_samples", num_samples, 1)
-    if not isinstance(temperature, Tensor) or (temperature.numel(), temperature.device) != (1, weights.device):
-        raise ValueError(f"temperature must be a tensor of one value on {weights.device}")
-    number, device_seed = host_or_device("seed", seed, torch.int64, weights.device)
-    return (number or 0) % (1 << 64), device_seed
+def seed_of(call: Any) -> tuple[int, Tensor | None]:
+    """The seed's 64 bits, or else 0 and the tensor that holds it."""
+    number, device_seed = host_or_device(call.seed, torch.int64, 0)
+    return number % (1 << 64), device_seed
 
 
 def aligned(matrix: Tensor) -> Tensor:

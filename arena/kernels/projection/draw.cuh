@@ -1,14 +1,15 @@
 // Sampling from accumulators. A thread holds 32 logits of each of two rows. It draws one of them
-// by inverse CDF, and bids their log-sum-exp plus one Gumbel. The highest bid is an exact draw.
+// by inverse CDF, and scores it by their log-sum-exp plus one Gumbel. The best score is an exact draw.
+#pragma once
 
-#include "bids.cuh"
+#include "argmax.cuh"
 
 // The n-th of a thread's logits in row h, and its token's distance from the thread's first.
 __device__ float& logit(float (&z)[64], int h, int n) { return z[n / 2 * 4 + 2 * h + n % 2]; }
 __device__ int distance(int n) { return n / 2 * 8 + n % 2; }
 
 struct Draws {
-  unsigned long long* bids;
+  unsigned long long* pairs;
   int batch_size, num_samples;
   float scale;  // log2(e) / temperature
   unsigned long long seed;
@@ -41,19 +42,19 @@ struct Draws {
         for (int n = 31; n >= 0; --n)
           if (logit(z, h, n) >= target) chosen = distance(n);
         float score = GREEDY ? top[h] : top[h] * scale + (__log2f(total[h]) + gumbel(h ? words.w : words.y));
-        bid(bids + 1ll * (row + 8 * h) * num_samples + sample, score, token + chosen, left > 0, row + 8 * h < batch_size);
+        atomic_argmax(pairs + 1ll * (row + 8 * h) * num_samples + sample, score, token + chosen, left > 0, row + 8 * h < batch_size);
       }
     }
   }
 };
 
-// The last block to finish moves the winning bids, or their token ids, and leaves zeros for the next launch.
-// One more bid counts the finished blocks. Each thread must have fenced its own.
-__device__ void hand_over(unsigned long long* bids, long long count, unsigned long long* samples, bool decode) {
-  if (!__syncthreads_or(threadIdx.x == 0 && atomicAdd(bids + count, 1) == gridDim.x - 1)) return;
+// The last block to finish moves the winning pairs, or their token ids, and leaves zeros for the next launch.
+// One more word counts the finished blocks. Each thread must have fenced its own.
+__device__ void hand_over(unsigned long long* pairs, long long count, unsigned long long* samples, bool decode) {
+  if (!__syncthreads_or(threadIdx.x == 0 && atomicAdd(pairs + count, 1) == gridDim.x - 1)) return;
   __threadfence();
   for (long long i = threadIdx.x; i <= count; i += THREADS) {
-    unsigned long long winner = atomicExch(bids + i, 0);
+    unsigned long long winner = atomicExch(pairs + i, 0);
     if (i < count) samples[i] = answer(winner, decode);
   }
 }

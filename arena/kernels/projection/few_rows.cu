@@ -7,8 +7,9 @@
 // The launcher defines THREADS, TEAM (warps), LOADS (of 16 bytes, for a thread in one task), SETS (of eight states),
 // GREEDY and LOGITS.
 
+#include "argmax.cuh"
 #include "memory.cuh"
-#include "bids.cuh"
+#include "mma.cuh"
 
 constexpr int WARPS = THREADS / 32, GROUP = 8, TASK = WARPS / TEAM * GROUP;  // a GROUP of tokens meets a set of as many states
 constexpr int PITCH = 4 * (TEAM * LOADS + 1);  // of a state, in pieces of 16 bytes; neighbours start in other banks
@@ -17,13 +18,6 @@ constexpr int PITCH = 4 * (TEAM * LOADS + 1);  // of a state, in pieces of 16 by
 __device__ void load(uint4& piece, const uint4* address, bool wanted) {
   asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.nc.L2::128B.v4.u32 {%0,%1,%2,%3}, [%4];}"
                : "+r"(piece.x), "+r"(piece.y), "+r"(piece.z), "+r"(piece.w) : "l"(address), "r"(int(wanted)));
-}
-
-// z[n] is of two tokens, and of a state of set n.
-__device__ void multiply_add(float2 (&z)[2], uint2 first_set, uint2 second_set, uint2 weights) {
-  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-               : "+f"(z[0].x), "+f"(z[0].y), "+f"(z[1].x), "+f"(z[1].y)
-               : "r"(first_set.x), "r"(second_set.x), "r"(first_set.y), "r"(second_set.y), "r"(weights.x), "r"(weights.y));
 }
 
 // With zeros after each state's own pieces.
@@ -35,7 +29,7 @@ __device__ void copy_states(uint4* to, const uint4* from, long long stride, int 
   asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
-// Widths and strides are in pieces. `scratch` has the counter, which ends at zero again, and then each block's bids.
+// Widths and strides are in pieces. `scratch` has the counter, which ends at zero again, and then each block's pairs.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
     project_few_rows(const uint4* weights, long long weight_stride, const uint4* hidden_states, long long state_stride,
                      int pieces, int vocab_size, int batch_size, const float* temperature, unsigned long long seed,
@@ -43,7 +37,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
                      unsigned long long* samples, float* logits, bool decode) {
   extern __shared__ uint4 states[];
   __shared__ float2 shares[2][SETS][THREADS];
-  __shared__ unsigned long long own_bids[SETS * GROUP];
+  __shared__ unsigned long long own_pairs[SETS * GROUP];
   __shared__ int tickets[2];
   int warp = threadIdx.x / 32, row = threadIdx.x % 32 / 4, first_piece = warp % TEAM * LOADS * 4 + threadIdx.x % 4;
   int tasks = (vocab_size - 1) / TASK + 1, last_ticket = tasks + gridDim.x - 1;
@@ -57,9 +51,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     for (int i = 0; i < LOADS; ++i) load(w[i], from + 4 * i, first_piece + 4 * i < pieces);
   };
   start_loading(blockIdx.x);
-  if (threadIdx.x < SETS * GROUP) own_bids[threadIdx.x] = 0;
+  if (threadIdx.x < SETS * GROUP) own_pairs[threadIdx.x] = 0;
   copy_states(states, hidden_states, state_stride, pieces, batch_size);
-  float scale = LOG2_E / *temperature, best[] = {minus_infinity(), minus_infinity()};
+  float scale = scale_of(*temperature), best[] = {minus_infinity(), minus_infinity()};
   int chosen[SETS] = {};
   if (device_seed) seed = *device_seed;
   __syncthreads();
@@ -68,13 +62,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
   // A block's first two tasks are fixed, so that no load waits for the counter.
   for (int task = blockIdx.x, next = task + gridDim.x, turn = 0; task < tasks; task = next, next = tickets[turn], turn ^= 1) {
     int ticket = threadIdx.x == THREADS - 1 ? take_ticket() : 0;
-    float2 z[2] = {};
+    float sums[4] = {};
 #pragma unroll
     for (int i = 0; i < LOADS; ++i) {
       uint4 a = state(0)[4 * i], b = SETS > 1 ? state(1)[4 * i] : uint4{};
-      multiply_add(z, {a.x, a.y}, {b.x, b.y}, {w[i].x, w[i].y});
-      multiply_add(z, {a.z, a.w}, {b.z, b.w}, {w[i].z, w[i].w});
+      mma<BFLOAT16>(sums, {a.x, b.x, a.y, b.y}, w[i].x, w[i].y);
+      mma<BFLOAT16>(sums, {a.z, b.z, a.w, b.w}, w[i].z, w[i].w);
     }
+    float2 z[] = {{sums[0], sums[1]}, {sums[2], sums[3]}};  // z[n] is of two tokens, and of a state of set n
     if (threadIdx.x == THREADS - 1) tickets[turn] = ticket + 2 * gridDim.x;
     if (next < tasks) start_loading(next);
     for (int set = 0; set < SETS; ++set) shares[turn][set][threadIdx.x] = z[set];
@@ -89,25 +84,25 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
       }
     int first = group_of(task) + threadIdx.x % 4 * 2;
     uint4 words = philox({unsigned(first_id + first), unsigned(row), 0, 0}, seed);
-    auto offer = [&](int set, int token, float logit, unsigned word) {
+    auto consider = [&](int set, int token, float logit, unsigned word) {
       if (token >= vocab_size || set * GROUP + row >= batch_size) return;
       if (LOGITS) logits[(1ll * set * GROUP + row) * vocab_size + token] = logit;
       float score = GREEDY ? logit : logit * scale + gumbel(word);
       if (score > best[set]) best[set] = score, chosen[set] = token;
     };
-    offer(0, first, z[0].x, words.x), offer(0, first + 1, z[0].y, words.y);
-    if constexpr (SETS > 1) offer(1, first, z[1].x, words.z), offer(1, first + 1, z[1].y, words.w);
+    consider(0, first, z[0].x, words.x), consider(0, first + 1, z[0].y, words.y);
+    if constexpr (SETS > 1) consider(1, first, z[1].x, words.z), consider(1, first + 1, z[1].y, words.w);
   }
 
-  // Atomics from all blocks at one moment would queue, so the last block compares their bids, with a warp for each row.
-  for (int set = 0; set < SETS && warp % TEAM == 0; ++set) bid(own_bids + set * GROUP + row, best[set], first_id + chosen[set], true, true);
+  // Atomics from all blocks at one moment would queue, so the last block compares their pairs, with a warp for each row.
+  for (int set = 0; set < SETS && warp % TEAM == 0; ++set) atomic_argmax(own_pairs + set * GROUP + row, best[set], first_id + chosen[set], true, true);
   __syncthreads();
-  unsigned long long* bids = scratch + 1 + warp * gridDim.x;
-  if (threadIdx.x % 32 == 0 && warp < batch_size) bids[blockIdx.x] = own_bids[warp], __threadfence();
+  unsigned long long* pairs = scratch + 1 + warp * gridDim.x;
+  if (threadIdx.x % 32 == 0 && warp < batch_size) pairs[blockIdx.x] = own_pairs[warp], __threadfence();
   __syncthreads();
   if (!__syncthreads_or(threadIdx.x == 0 && take_ticket() == last_ticket) || warp >= batch_size) return;
   __threadfence();
   unsigned long long winner = 0;
-  for (int block = threadIdx.x % 32; block < gridDim.x; block += 32) winner = max(winner, __ldcg(bids + block));
-  samples[warp] = answer(highest<32>(winner), decode);
+  for (int block = threadIdx.x % 32; block < gridDim.x; block += 32) winner = max(winner, __ldcg(pairs + block));
+  samples[warp] = answer(warp_max(winner), decode);
 }

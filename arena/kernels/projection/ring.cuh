@@ -1,5 +1,7 @@
 // Stages in shared memory, which one thread fills through TMA and all warpgroups read in turn.
+#pragma once
 
+#include "mma.cuh"
 #include "tma.cuh"
 
 constexpr int DEPTH = 64, ROW_BYTES = 2 * DEPTH;  // of one copy

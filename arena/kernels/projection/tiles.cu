@@ -14,7 +14,7 @@
 constexpr int TILE = 128, SLAB = 64, OWN_SLABS = (SLABS + WARPGROUPS - 1) / WARPGROUPS;
 
 // Calls visit(the tile's first token, the chunk's first row) for each task of this block. The last tile of a cluster may lie
-// past the vocabulary. TMA is slow to fill rows past the batch, so the last chunk overlaps the one before, and repeats its bids.
+// past the vocabulary. TMA is slow to fill rows past the batch, so the last chunk overlaps the one before, and repeats its pairs.
 template <class Visit>
 __device__ void for_each_task(int vocab_size, int batch_size, Visit visit) {
   for (int task = blockIdx.x / CLUSTER; task / CHUNKS * CLUSTER * TILE < vocab_size; task += gridDim.x / CLUSTER) {
@@ -26,7 +26,7 @@ __device__ void for_each_task(int vocab_size, int batch_size, Visit visit) {
 extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTER, 1, 1)
     project_and_sample(const __grid_constant__ TensorMap weight_map, const __grid_constant__ TensorMap state_map, int width,
                        int vocab_size, int batch_size, int num_samples, const float* temperature, unsigned long long seed,
-                       const unsigned long long* device_seed, long long first_id, unsigned long long* bids,
+                       const unsigned long long* device_seed, long long first_id, unsigned long long* pairs,
                        unsigned long long* samples, float* logits, bool decode) {
   extern __shared__ char memory[];
   __shared__ unsigned long long barriers[WEIGHT_STAGES + STATE_STAGES][2];
@@ -46,7 +46,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
     });
   } else {
     if (WARPGROUPS > 2) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(WARPGROUPS == 4 ? 112 : 160));
-    Draws draws = {bids, batch_size, ONE_SAMPLE ? 1 : num_samples, LOG2_E / *temperature, device_seed ? *device_seed : seed};
+    Draws draws = {pairs, batch_size, ONE_SAMPLE ? 1 : num_samples, scale_of(*temperature), device_seed ? *device_seed : seed};
     auto slab = [&](int own) { return own * WARPGROUPS + warpgroup; };
     for_each_task(vocab_size, batch_size, [&](int token, int first_row) {
       float z[OWN_SLABS][64] = {};
@@ -73,5 +73,5 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1) __cluster_dims__(CLUSTE
 
   __threadfence();
   cluster_barrier();
-  hand_over(bids, 1ll * batch_size * num_samples, samples, decode);
+  hand_over(pairs, 1ll * batch_size * num_samples, samples, decode);
 }

@@ -1,15 +1,14 @@
 """Launches the kernel for any batch. tiles.cu explains the method."""
 
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..driver import Card
-from ..launch import Kernel, tensor_map
-from ..scratch import Scratch
+from ..launch import Kernel, Launch, tensor_map
+from ..runtime.driver import Gpu
+from ..runtime.scratch import Scratch
 
 TILE = 128  # tokens
 DEPTH = 64  # columns of one copy: 128 bytes, the width of the swizzle
@@ -19,33 +18,29 @@ KERNEL = Kernel(
     Path(__file__).with_name("tiles.cu"),
     "project_and_sample",
     "tensor_map weight_map, tensor_map state_map, int32 width, int32 vocab_size, int32 batch_size, int32 num_samples,"
-    "float32* temperature, uint64 seed, int64*? device_seed, int64 first_id, int64* bids, int64* samples,"
-    "float32* logits, bool decode",
+    "float32* temperature, uint64 seed, int64*? device_seed, int64 first_id, int64* pairs, int64* samples,"
+    "float32*? logits, bool decode",
 )
-_bids = Scratch(torch.int64)
+_pairs = Scratch(torch.int64)
 
 
-def launch_tiles(card: Card, weights: Tensor, hidden_states: Tensor, options: dict[str, bool], **common: Any) -> None:
-    (vocab_size, width), (batch_size, num_samples) = weights.shape, common["samples"].shape
-    defines = {**options, "ONE_SAMPLE": num_samples == 1, **_plan(batch_size)}
+def plan_tiles(gpu: Gpu, call: Any, options: dict[str, bool]) -> Launch:
+    (vocab_size, width), batch_size, num_samples = call.weights.shape, len(call.hidden_states), int(call.num_samples)
+    defines = {**options, "ONE_SAMPLE": num_samples == 1, **_shape(batch_size)}
     cluster = defines["CLUSTER"]
     tasks = defines["CHUNKS"] * -(-vocab_size // (TILE * cluster))
-    KERNEL.launch(
-        cluster * min(card.multiprocessors // cluster, tasks),
-        defines["THREADS"],
-        weight_map=tensor_map(weights, TILE),
-        state_map=tensor_map(hidden_states, defines["ROWS"] // cluster),
-        width=width,
-        num_samples=num_samples,
-        bids=_bids.of_stream(weights, batch_size * num_samples + 1),
-        shared_bytes=SHARED_BYTES + 1024,
-        defines=defines,
-        **common,
-    )
+    blocks = cluster * min(gpu.multiprocessors // cluster, tasks)
+    launch = KERNEL.unchecked(gpu, blocks, defines["THREADS"], SHARED_BYTES + 1024, defines)
+
+    def with_maps(weights: Tensor, hidden_states: Tensor, **common: Any) -> None:
+        maps = tensor_map(weights, TILE), tensor_map(hidden_states, defines["ROWS"] // cluster)
+        pairs = _pairs.of_stream(weights, batch_size * num_samples + 1)
+        launch(*maps, width=width, num_samples=num_samples, pairs=pairs, **common)
+
+    return with_maps
 
 
-@cache
-def _plan(batch_size: int) -> dict[str, int]:
+def _shape(batch_size: int) -> dict[str, int]:
     """Large batches share their copies of the rows, which would saturate L2. One more warpgroup does the copying."""
     chunks = -(-batch_size // (SLAB * MOST_SLABS))
     slabs = -(-batch_size // (SLAB * chunks))

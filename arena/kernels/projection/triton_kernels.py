@@ -1,4 +1,4 @@
-"""Each tile draws one of its tokens by inverse CDF, and bids its log-sum-exp plus one Gumbel."""
+"""Each tile draws one of its tokens by inverse CDF, and competes with its log-sum-exp plus one Gumbel."""
 
 import triton
 import triton.language as tl
@@ -23,7 +23,7 @@ def project_and_sample(
     seed: tl.int64,
     device_seed: tl.tensor,
     first_id: tl.int32,
-    bids: tl.tensor,
+    pairs: tl.tensor,
     logits: tl.tensor,
     GREEDY: tl.constexpr,
     ROWS: tl.constexpr,
@@ -32,7 +32,7 @@ def project_and_sample(
 ) -> None:
     if device_seed is not None:
         seed = tl.load(device_seed)
-    scale = 1.44269504 / tl.load(temperature).to(tl.float32)
+    scale = 1.44269504 / tl.maximum(tl.load(temperature).to(tl.float32), 2.0**-80)  # at 0, a largest logit wins
     rows, lanes = tl.program_id(1) * ROWS + tl.arange(0, ROWS), tl.arange(0, TILE)[None, :]
     for token in range(tl.program_id(0) * TILE, vocab_size, tl.num_programs(0) * TILE):
         z = tl.zeros((ROWS, TILE), tl.float32)
@@ -62,5 +62,5 @@ def project_and_sample(
                 chosen = tl.max(tl.where((z > 0) & (tl.cumsum(z, 1) - z <= left[:, None]), lanes, 0), 1)
             bits = score.to(tl.int32, bitcast=True)
             ordered = (bits ^ (bits >> 31 | -2147483648)).to(tl.uint32, bitcast=True).to(tl.int64)
-            bid = ordered << 31 | (2147483647 - tl.minimum(token + chosen, vocab_size - 1) - first_id)
-            tl.atomic_max(bids + rows.to(tl.int64) * num_samples + sample, bid, mask=rows < batch_size, sem="relaxed")
+            pair = ordered << 31 | (2147483647 - tl.minimum(token + chosen, vocab_size - 1) - first_id)
+            tl.atomic_max(pairs + rows.to(tl.int64) * num_samples + sample, pair, mask=rows < batch_size, sem="relaxed")

@@ -1,8 +1,9 @@
 // A row, and counts and masses of its tokens.
+#pragma once
 
-#include "histogram.cuh"
 #include "lists.cuh"
 #include "opaque.cuh"
+#include "row.cuh"
 
 constexpr int GROUPS = 1024;
 constexpr int GROUP_SIZE = 32 * LINES;
@@ -18,24 +19,11 @@ struct __align__(8) Token {
   int id;
 };
 
-struct Row {
-  const float* probs;
-  unsigned size;
-
-  __device__ float at(unsigned token) const { return token < size ? __ldg(probs + token) : 0.f; }
-
-  // Several of these go out together.
-  __device__ float at_unbranched(unsigned token) const {
-    float prob = __ldg(probs + min(token, size - 1));
-    return token < size ? prob : 0.f;
-  }
-
-  // `offset` is a constant, which the load adds for free.
-  __device__ float4 four_at(unsigned token, int offset = 0) const {
-    unsigned first = token + offset;
-    if (!ALIGNED) return {at(first), at(first + 1), at(first + 2), at(first + 3)};
-    return load_four(probs + token + offset, first, size, 0.f);
-  }
+// Past its end it reads as 0.
+struct Probs : Row<FLOAT32, ALIGNED> {
+  __device__ float at(unsigned token) const { return Row::at(token, 0.f); }
+  __device__ float at_unbranched(unsigned token) const { return Row::at_unbranched(token, 0.f); }
+  __device__ float4 four_at(unsigned token, int offset = 0) const { return Row::four_at(token, offset, 0.f); }
 
   // This lane's eighth of a line.
   __device__ float4 four_of(unsigned group, int line) const { return four_at(group * GROUP_SIZE + threadIdx.x % 8 * 4, line * 32); }
@@ -52,9 +40,11 @@ struct Row {
 };
 
 // A number of tokens, which top-k needs, and their mass, which top-p needs.
-struct __align__(8) Tally {
+struct __align__(8) CountAndMass {
   int count;
   float mass;
+
+  __device__ void operator+=(CountAndMass other) { count += other.count, mass += other.mass; }
 
   // Predicated, where the compiler would select.
   __device__ void add_if_above(float prob, float level) {
@@ -64,21 +54,18 @@ struct __align__(8) Tally {
 
 // What the summaries say of the tokens above a level: the maxima among them, and the whole mass of those groups.
 struct __align__(16) Bounds {
-  Tally maxima;
+  CountAndMass maxima;
   float heaviest;
 };
 
 __device__ float just_below(float level) { return __int_as_float(max(__float_as_int(level) - 1, 0)); }
 
 template <int LANES = 32>
-__device__ Tally warp_total(Tally mine) {
+__device__ CountAndMass warp_total(CountAndMass mine) {
   return {TOP_K ? __reduce_add_sync(FULL_WARP, threadIdx.x % 32 < LANES ? mine.count : 0) : 0, warp_sum<LANES>(mine.mass)};
 }
 
 // A barrier must come between two calls.
-__device__ Tally block_total(Tally mine, Tally* partial) {
-  mine = warp_total(mine);
-  if (threadIdx.x % 32 == 0) partial[threadIdx.x / 32] = mine;
-  __syncthreads();
-  return warp_total<WARPS>(partial[threadIdx.x % WARPS]);
+__device__ CountAndMass block_total(CountAndMass mine, CountAndMass* partial) {
+  return warp_total<WARPS>(across_warps<WARPS>(warp_total(mine), partial));
 }

@@ -1,4 +1,7 @@
 // A lower bound on the k-th largest token, from a histogram of some tokens. Its bins are 1/32 of an octave, from 2^-31 to 2.
+#pragma once
+
+#include "summary.cuh"
 
 constexpr int LOWEST_BITS = 0x30000000, BIN_SHIFT = 18;
 
@@ -29,7 +32,7 @@ __device__ int bin_from_maxima(int k, Shared& s) {
 }
 
 // Where the large tokens lie together, as in a sorted row, the maxima give a poor bound. The heavy groups' tokens mend it.
-__device__ int bin_from_heavy_groups(Row row, int k, int bin, Shared& s) {
+__device__ int bin_from_heavy_groups(Probs row, int k, int bin, Shared& s) {
   constexpr float HEAVY = 4.f / GROUPS;
   __syncthreads();
   empty_lists(s);

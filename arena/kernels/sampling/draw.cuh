@@ -1,6 +1,8 @@
 // Random numbers, and draws from the summaries.
+#pragma once
 
-#include "philox.cuh"
+#include "noise.cuh"
+#include "summary.cuh"
 
 // The random words of one row in one call.
 struct RandomStream {
@@ -11,11 +13,8 @@ struct RandomStream {
   }
 };
 
-// The inverse of an exponential time. The fast logarithm alone would lose the smallest times, which win races.
-__device__ float speed_of(unsigned word) {
-  float u = uniform(word), near_zero = u * (1.f + u * (0.5f + u * (1.f / 3 + u / 4))), elsewhere = -__logf(1.f - u);
-  return __fdividef(1.f, u < 0x1p-5f ? near_zero : elsewhere);
-}
+// The inverse of an exponential time.
+__device__ float speed_of(unsigned word) { return __fdividef(1.f, fast_exponential(word)); }
 
 // The greatest pace wins a race. A race, unlike a running sum, cannot round its way to an item of weight zero.
 __device__ unsigned pace_of(float weight, float speed) { return weight > 0.f ? __float_as_uint(weight * speed) : 0u; }
@@ -32,11 +31,7 @@ __device__ void make_noise(RandomStream random, unsigned round, Shared& s) {
 
 // A token's own speed, for lists, whose order differs from run to run. Two keyed hashes are quicker than Philox.
 __device__ float speed_of_token(unsigned id, Shared& s) {
-  auto scrambled = [](unsigned x) {
-    x = (x ^ x >> 16) * 0x85EBCA6Bu, x = (x ^ x >> 13) * 0xC2B2AE35u;
-    return x ^ x >> 16;
-  };
-  return speed_of(scrambled(scrambled(id + s.token_key.x) + s.token_key.y));
+  return speed_of(murmur_finish(murmur_finish(id + s.token_key.x) + s.token_key.y));
 }
 
 // For the whole block, before `draw_token`. A run has 32 groups.
@@ -50,7 +45,7 @@ __device__ void weigh_runs(Weight group_weight, Shared& s) {
 
 // For a warp that has noise: a run by its weight, one of its groups, and one of that group's tokens above `bar`.
 template <class Weight>
-__device__ Token draw_token(Row row, Weight group_weight, float bar, Shared& s) {
+__device__ Token draw_token(Probs row, Weight group_weight, float bar, Shared& s) {
   int lane = threadIdx.x % 32;
   float4 noise = s.noise[threadIdx.x];
   int group = 32 * fastest_lane(pace_of(s.of_runs[lane], noise.x));

@@ -1,35 +1,28 @@
 // Top-k and top-p sampling in one launch and one pass over the probabilities.
 //
 // A cluster of blocks streams a row and leaves the maximum and the sum of each of its groups with
-// the first block. That block finishes, and rereads only the groups that can matter. In a flat row those are many, and
+// its first block, the leader. That one finishes, and rereads only the groups that can matter. In a flat row those are many, and
 // the other blocks stay to help, or leave their largest tokens.
 // Both filters judge a token by the strictly larger ones, so ties at a cut stay.
 //
 // The launcher defines TOP_K, TOP_P, THREADS, CLUSTER, LINES (128-byte lines a group), ALIGNED, LISTED_TOKENS and
 // CROWDED (top-k, with more clusters than the card runs at once).
 
-#include "block.cuh"
-#include "summary.cuh"
-#include "bound.cuh"
-#include "draw.cuh"
-#include "rereading.cuh"
-#include "helpers.cuh"
-#include "shortlist.cuh"
-#include "flat.cuh"
-#include "long_list.cuh"
-#include "offers.cuh"
+#include "candidates.cuh"
 #include "rejection.cuh"
+#include "shortlist.cuh"
 
 constexpr int SMALL_K = 100;  // above it, rejection is quicker than a list, unless the row is flat
+constexpr unsigned long long OWN_KEY = 0x746F706Bull << 32;  // keeps our noise apart from that of torch's kernels
 
 __device__ void clear_for_top_k(Shared& s) {
   if (threadIdx.x == THREADS - 1) s.bin = 0, s.top_k_mass = ~0u;
-  s.histogram.clear();
+  s.histogram.clear<THREADS>();
   empty_lists(s);
 }
 
 // By the first method that suits the row.
-__device__ void finish(Row row, int k, float p, RandomStream random, long long* sample, Helpers helpers, Shared& s) {
+__device__ void finish(Probs row, int k, float p, RandomStream random, long long* sample, Leader leader, Shared& s) {
   bool listable = TOP_K && k <= LISTED_TOKENS;
   int bin = listable ? bin_from_maxima(k, s) : 0;
   if (listable && (k <= SMALL_K || is_flat(bin, s))) {
@@ -40,24 +33,25 @@ __device__ void finish(Row row, int k, float p, RandomStream random, long long* 
       if (mended || (bin = bin_from_heavy_groups(row, k, bin, s)) == poor_bin) break;
       empty_lists(s);
     }
-    if (is_flat(bin, s) && !is_level(s) && sample_from_long_list(row, k, p, bin_start(bin), sample, helpers, s)) return;
+    if (is_flat(bin, s) && !is_level(s) && sample_from_long_list(row, k, p, bin_start(bin), sample, leader, s)) return;
   }
-  int token = sample_by_rejection(row, k, p, bin, random, helpers, s);
+  int token = sample_by_rejection(row, k, p, bin, random, leader, s);
   if (threadIdx.x == 0) *sample = token;
 }
 
-// In a CUDA graph the arguments never change, so each row counts its replays in `replays` and adds them to the offset.
+// In a CUDA graph the arguments never change. So torch writes the seed and a base offset to memory before each replay.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) CLUSTER_DIMS
-    sample(const float* probs, long long row_stride, int vocab_size, const int* top_k, const float* top_p,
-           long long* samples, unsigned long long key, unsigned long long offset, unsigned long long* replays) {
+    sample(const unsigned* probs, long long row_stride, int vocab_size, const int* top_k, const float* top_p,
+           long long* samples, unsigned long long seed, unsigned long long offset, const unsigned long long* graph_seed,
+           const unsigned long long* graph_offset) {
   __shared__ Shared shared;
   Shared& s = opaque_shared(shared);
   int index = blockIdx.x / CLUSTER;
-  Row row = {opaque_global(probs + index * row_stride), unsigned(vocab_size)};
+  Probs row = {opaque_global(probs + index * row_stride), unsigned(vocab_size)};
   int k = TOP_K ? top_k[index] : 0;
   float p = TOP_P ? top_p[index] : 1.f;
-  unsigned long long replay = replays ? replays[index] : 0;
-  RandomStream random = {key, offset + replay};
+  if (graph_seed) seed = __ldg(graph_seed), offset += __ldg(graph_offset);
+  RandomStream random = {seed ^ OWN_KEY, offset};
   float middle_prob = row.at(row.size / 64 * 32 + threadIdx.x % 32), first_prob = CROWDED ? row.at(threadIdx.x % 32) : 0.f;
   float own_top = summarise(row, s, [&] {
     if (blockIdx.x % CLUSTER) return;
@@ -67,19 +61,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) CLUSTER_DIMS
 
   k = 0 < k && k < vocab_size ? k : EVERY_TOKEN;
   p = p >= 1.f ? ALL_MASS : fmaxf(p, 0.f);
-  // A list takes the first block long, and its helpers would keep waiting rows off the card meanwhile.
+  // A list takes the leader long, and its helpers would keep waiting rows off the card meanwhile.
   bool flat = looks_flat(middle_prob, row), in_the_way = CROWDED && k <= LISTED_TOKENS;
-  bool offering = flat && in_the_way && looks_worth_offering(first_prob, middle_prob, k);
-  Helpers helpers = {flat && !in_the_way};
-  if (offering) offer(row, k, own_top, s);
-  if (blockIdx.x % CLUSTER) return helpers.standing_by ? serve(row, s) : void();
+  bool by_candidates = flat && in_the_way && suits_candidates(first_prob, middle_prob, k);
+  Leader leader = {flat && !in_the_way};
+  if (by_candidates) send_candidates(row, k, own_top, s);
+  if (blockIdx.x % CLUSTER) return leader.has_helpers ? serve(row, s) : void();
 
-  s.inbox.wait();
-  if (threadIdx.x == 0 && replays) replays[index] = replay + 1;
-  if (offering) {
-    if (sample_from_offers(row, k, p, samples + index, s)) return;
+  s.mailbox.wait();
+  if (by_candidates) {
+    if (sample_from_candidates(row, k, p, samples + index, s)) return;
     clear_for_top_k(s);
   }
-  finish(row, k, p, random, samples + index, helpers, s);
-  if (helpers.standing_by) s.crew.dismiss();
+  finish(row, k, p, random, samples + index, leader, s);
+  if (leader.has_helpers) s.helpers.dismiss();
 }

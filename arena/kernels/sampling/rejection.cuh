@@ -1,4 +1,9 @@
 // Any filter: draw from the whole row, and try again above a token that the filter refuses.
+#pragma once
+
+#include "bound.cuh"
+#include "draw.cuh"
+#include "leader.cuh"
 
 // A token is kept when fewer than k tokens are larger, and those weigh at most the allowance.
 // After top-k the allowance is p times the survivors' mass, of which bounds are usually enough.
@@ -7,7 +12,7 @@ struct Filter {
   float p, least_allowance, most_allowance;
   int low, high;  // bits of floats: the k-th largest token is at least the first, and below the second
 
-  __device__ bool refuses(Tally above) const { return (TOP_K && above.count >= k) || (TOP_P && above.mass > most_allowance); }
+  __device__ bool refuses(CountAndMass above) const { return (TOP_K && above.count >= k) || (TOP_P && above.mass > most_allowance); }
 
   // Beside their maxima, those groups have room for only so many tokens above prob. The factor covers rounding.
   __device__ bool surely_keeps(float prob, Bounds above) const {
@@ -24,11 +29,11 @@ struct Filter {
 
   // Narrows the allowance by one step of a search for the k-th largest token. Each step makes it likely that no further
   // one is needed. High levels reread less, so it goes down by a third of the way, or by two octaves.
-  __device__ void tighten(Row row, float bar, Shared& s) {
+  __device__ void tighten(Probs row, float bar, Shared& s) {
     bool settled = high - low <= 1;
     int level = settled ? low : high - min((high - low + 2) / 3, 2 << 23);
     float below = just_below(__int_as_float(level));
-    Tally reaching = weigh_alone(row, below, bar > below ? Reading::ALL : Reading::UNCLEAR, s);
+    CountAndMass reaching = weigh_alone(row, below, bar > below ? Reading::ALL : Reading::UNCLEAR, s);
     if (settled || reaching.count <= k) high = level, least_allowance = p * reaching.mass;
     if (settled || reaching.count >= k) low = level, most_allowance = p * reaching.mass;
   }
@@ -36,7 +41,7 @@ struct Filter {
 
 // Fills s.proposals with independent draws, and s.bounds. Two idle warps bound the masses on both sides of `bin`.
 template <class Weight>
-__device__ void propose(Row row, Weight group_weight, float bar, int bin, Shared& s) {
+__device__ void propose(Probs row, Weight group_weight, float bar, int bin, Shared& s) {
   int warp = threadIdx.x / 32;
   weigh_runs(group_weight, s);
   if (warp < PROPOSALS + (TOP_K && TOP_P ? 2 : 0)) {
@@ -53,7 +58,7 @@ __device__ void propose(Row row, Weight group_weight, float bar, int bin, Shared
 }
 
 // The k-th largest token is in `bin`, or above it. The first round's noise must be made.
-__device__ int sample_by_rejection(Row row, int k, float p, int bin, RandomStream random, Helpers& helpers, Shared& s) {
+__device__ int sample_by_rejection(Probs row, int k, float p, int bin, RandomStream random, Leader& leader, Shared& s) {
   Filter filter = {k, p, p, p, __float_as_int(bin_start(bin)), INFINITY_BITS};
   float bar = 0.f;                             // the sums leave out tokens up to this
   float refused = just_below(bin_start(bin));  // the filter refuses tokens up to this
@@ -71,8 +76,8 @@ __device__ int sample_by_rejection(Row row, int k, float p, int bin, RandomStrea
       bool is_last = n == PROPOSALS - 1, in_doubt = token.prob > refused;
       if (!in_doubt && (!is_last || bar == refused)) continue;
       float level = fmaxf(token.prob, refused);
-      Tally above = helpers.weigh(row, level, is_last, s);
-      if (is_last || helpers.standing_by) bar = level;
+      CountAndMass above = leader.weigh(row, level, is_last, s);
+      if (is_last || leader.has_helpers) bar = level;
       while (TOP_K && TOP_P && in_doubt && !filter.refuses(above) && above.mass > filter.least_allowance) {
         filter.high = min(filter.high, __float_as_int(level) + 1);
         filter.tighten(row, bar, s);

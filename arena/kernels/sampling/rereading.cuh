@@ -1,4 +1,7 @@
 // Reading many groups again.
+#pragma once
+
+#include "summary.cuh"
 
 // The same level, since threadIdx.y is 0. But it needs all the loads, which the assembler would else issue one by one.
 template <int N>
@@ -9,9 +12,9 @@ __device__ float after_loads(float level, const float4 (&loaded)[N]) {
 }
 
 // This lane's eighth of a group's tokens above a level.
-__device__ Tally weigh_group(Row row, int group, float level) {
+__device__ CountAndMass weigh_group(Probs row, int group, float level) {
   constexpr int BATCH = LINES < 8 ? LINES : 8;
-  Tally own = {};
+  CountAndMass own = {};
 #pragma unroll 1
   for (int line = 0; line < LINES; line += BATCH) {
     float4 loaded[BATCH];
@@ -27,7 +30,7 @@ __device__ Tally weigh_group(Row row, int group, float level) {
 // Calls put(slot, token, prob) on the tokens of `count` groups that reach a bound, while there is room.
 // reserve(items) is for a whole warp, and gives each lane its first slot.
 template <class Group, class Reserve, class Put>
-__device__ void gather(Row row, float bound, Group group_at, unsigned count, int room, Reserve reserve, Put put) {
+__device__ void gather(Probs row, float bound, Group group_at, unsigned count, int room, Reserve reserve, Put put) {
   constexpr int BATCH = 4;  // lines for a team
 #pragma unroll 1
   for (unsigned start = threadIdx.x / 32 * 4; start * BATCH < count * LINES; start += TEAMS) {
@@ -56,8 +59,8 @@ __device__ void gather(Row row, float bound, Group group_at, unsigned count, int
 
 // Calls put as `gather` does, on the listed groups and in this block alone. Returns the number of tokens that reach the bound.
 template <class Put>
-__device__ int gather_listed(Row row, float bound, int listed, int room, Put put, Shared& s) {
-  auto reserve = [&](int items) { return items ? fetch_add(&s.num_shortlisted, items) : 0; };
+__device__ int gather_listed(Probs row, float bound, int listed, int room, Put put, Shared& s) {
+  auto reserve = [&](int items) { return reserve_alone(&s.num_shortlisted, items); };
   gather(row, bound, [&](unsigned slot) { return s.listed[slot]; }, listed, room, reserve, put);
   __syncthreads();
   return s.num_shortlisted;
@@ -67,9 +70,9 @@ __device__ int gather_listed(Row row, float bound, int listed, int room, Put put
 enum class Reading { UNCLEAR, ALL, ALL_AND_RAISE_BAR };
 
 // The tokens above a level, by this block alone. UNCLEAR goes by the sums, so the bar must not be above the level.
-__device__ Tally weigh_alone(Row row, float level, Reading reading, Shared& s) {
+__device__ CountAndMass weigh_alone(Probs row, float level, Reading reading, Shared& s) {
   empty_lists(s);
-  Tally mine = {};
+  CountAndMass mine = {};
   auto needs_reading = [&](float2 summary) {
     float rest = summary.y * (1.f + GROUP_SIZE * 0x1p-22f) - summary.x;  // the factor covers rounding
     if (reading != Reading::UNCLEAR || rest >= level) return summary.x > level;
@@ -80,8 +83,8 @@ __device__ Tally weigh_alone(Row row, float level, Reading reading, Shared& s) {
 #pragma unroll 1
   for (int start = threadIdx.x / 32 * 4; start < listed; start += TEAMS) {
     int slot = start + threadIdx.x % 32 / 8, group = slot < listed ? s.listed[slot] : GROUPS;
-    Tally own = weigh_group(row, group, level);
-    mine.count += own.count, mine.mass += own.mass;
+    CountAndMass own = weigh_group(row, group, level);
+    mine += own;
     if (reading != Reading::ALL_AND_RAISE_BAR) continue;
     float sum = warp_sum<8>(own.mass);
     if (threadIdx.x % 8 == 0 && slot < listed) s.summary[group].y = sum;

@@ -1,32 +1,32 @@
 // Small k: gather the few tokens that reach a lower bound on the cut, one to a thread, and race them.
+#pragma once
 
-// Whether both filters keep the token in this thread's slot. Four lanes share a token's comparisons.
+#include "draw.cuh"
+#include "rank.cuh"
+#include "rereading.cuh"
+
+// Whether both filters keep the token in this thread's slot.
 // The mass above the largest refused token is what top-k keeps, and the empty slot after the last is always refused.
 __device__ bool passes_both_filters(int own_slot, int count, int k, float p, Shared& s) {
   __builtin_assume(count > 0);
-#pragma unroll 1
-  for (int first = threadIdx.x / 32 * 8; first <= count; first += THREADS / 4) {
-    int slot = first + threadIdx.x % 32 / 4;
-    float prob = reinterpret_cast<float*>(s.shortlist_probs)[slot], larger = 0.f, mass = 0.f;
-#pragma unroll 1
-    for (int i = 0; 4 * i < count; i += 8) {
-      float4 others[] = {s.shortlist_probs[i + threadIdx.x % 4], s.shortlist_probs[i + 4 + threadIdx.x % 4]};
+  auto prob_at = [&](int slot) { return reinterpret_cast<float*>(s.shortlist_probs)[slot]; };
+  auto compare = [&](float2& larger, float prob, int first) {  // their count and their mass
+    float4 others[] = {s.shortlist_probs[first / 4u + threadIdx.x % 4], s.shortlist_probs[first / 4u + 4 + threadIdx.x % 4]};
 #pragma unroll
-      for (int n = 0; n < 8; ++n) {
-        float other = (&others[n / 4].x)[n % 4], above = other > prob;
-        larger += above, mass += above * other;
-      }
+    for (int n = 0; n < 8; ++n) {
+      float other = (&others[n / 4].x)[n % 4], above = other > prob;
+      larger.x += above, larger.y += above * other;
     }
-    larger = warp_sum<4>(larger), mass = warp_sum<4>(mass);
-    if (threadIdx.x % 4) continue;
-    s.masses_above[slot] = larger < k ? mass : ALL_MASS;
-    if (larger >= k) atomicMin(&s.top_k_mass + threadIdx.y, __float_as_uint(mass));  // threadIdx.y as in fetch_add
-  }
+  };
+  rank_all_pairs<THREADS, 32, float2>(count + 1, count, prob_at, compare, [&](int slot, float, float2 larger) {
+    s.masses_above[slot] = larger.x < k ? larger.y : ALL_MASS;
+    if (larger.x >= k) atomicMin(&s.top_k_mass + threadIdx.y, __float_as_uint(larger.y));  // threadIdx.y as in fetch_add
+  });
   __syncthreads();
   return s.masses_above[own_slot] <= p * __uint_as_float(s.top_k_mass);
 }
 
-__device__ Runner fastest_of_warp(Runner mine) {
+__device__ Racer fastest_of_warp(Racer mine) {
   unsigned pace = __reduce_max_sync(FULL_WARP, mine.pace);
   return {pace, __reduce_max_sync(FULL_WARP, mine.pace == pace ? mine.prob_bits : 0)};
 }
@@ -44,7 +44,7 @@ struct Holders {
   }
 
   // `count` must come between two calls.
-  __device__ Runner fastest(Runner mine, Shared& s) const {
+  __device__ Racer fastest(Racer mine, Shared& s) const {
     mine = fastest_of_warp(mine);
     if (threadIdx.x % 32 == 0) s.finalists[slot() / 32] = mine;
     asm volatile("bar.sync 1, %0;" ::"r"(32 * warps) : "memory");
@@ -53,7 +53,7 @@ struct Holders {
 };
 
 // Fails when too many tokens reach the bound. That depends on the row alone, so it biases nothing. Both lists must be empty.
-__device__ bool sample_from_shortlist(Row row, int k, float p, float bound, long long* sample, Shared& s) {
+__device__ bool sample_from_shortlist(Probs row, int k, float p, float bound, long long* sample, Shared& s) {
   float* probs = reinterpret_cast<float*>(s.shortlist_probs);
   if (TOP_P) probs[threadIdx.x] = 0.f;
   int listed = list_groups([&](float2 summary) { return summary.x >= bound; }, s);
@@ -73,7 +73,7 @@ __device__ bool sample_from_shortlist(Row row, int k, float p, float bound, long
   if (filtered && !passes_both_filters(slot, count, k, p, s)) pace = 0;
   while (slot / 32 < holders.warps) {
     unsigned prob_bits = __float_as_uint(mine.prob);
-    Runner winner = holders.fastest({pace, prob_bits}, s);
+    Racer winner = holders.fastest({pace, prob_bits}, s);
     if (filtered || holders.count(prob_bits > winner.prob_bits) < k) {
       if (pace == winner.pace && prob_bits == winner.prob_bits) *sample = mine.id;
       break;

@@ -1,23 +1,28 @@
-// The one pass over a row, which leaves each group's maximum and sum with the cluster's first block.
+// The one pass over a row, which leaves each group's maximum and sum with the cluster's leader.
+#pragma once
 
-#include "crew.cuh"
+#include "block.cuh"
+#include "helper_blocks.cuh"
+#include "histogram.cuh"
 
 // To list the tokens that reach a level, or to weigh those above it.
-struct __align__(8) Order {
+struct __align__(8) Task {
   enum { DISMISS, LIST, WEIGH } task;
   float level;
 
   __device__ bool dismisses() const { return task == DISMISS; }
 };
 
+using Helpers = HelperBlocks<Task, THREADS>;
+
 // A block's tokens from a level up, which is the bits of a float.
-struct __align__(8) Offer {
+struct __align__(8) Candidates {
   int count;
   unsigned level;
 };
 
-// In a race.
-struct __align__(8) Runner {
+// A token in an exponential race, which the greatest pace wins.
+struct __align__(8) Racer {
   unsigned pace, prob_bits;
 };
 
@@ -31,7 +36,7 @@ struct Shared {
   int shortlist_tokens[SHORTLISTED];
   union {
     Histogram histogram;
-    Tally reports[REPORTS];
+    CountAndMass reports[Helpers::REPORTS];
     float masses_above[SHORTLISTED];
   };
   float4 noise[PROPOSALS * 32];
@@ -39,21 +44,21 @@ struct Shared {
   Token proposals[PROPOSALS];
   Bounds bounds[PROPOSALS + 2];  // above each proposal, and on both sides of top-k's cut
   float of_runs[32];
-  Offer offers[CLUSTER];
-  Runner finalists[WARPS];
+  Candidates candidates[CLUSTER];
+  Racer finalists[WARPS];
   uint2 extremes[WARPS];
-  Tally partial[WARPS];
+  CountAndMass partial[WARPS];
   int num_listed, num_shortlisted, bin;
   unsigned top_k_mass;
-  Inbox inbox;
-  Crew<Order> crew;
+  Mailbox mailbox;
+  Helpers helpers;
 };
 
 extern __shared__ int listed_tokens[];
 
 // Calls meanwhile() while the first loads are on their way. Returns this thread's largest token.
 template <class Work>
-__device__ float summarise(Row row, Shared& s, Work meanwhile) {
+__device__ float summarise(Probs row, Shared& s, Work meanwhile) {
   constexpr int STEPS = GROUPS / (CLUSTER * TEAMS), MOST_LOADS = 10;
   constexpr int HELD = LINES < MOST_LOADS ? LINES : MOST_LOADS, AT_ONCE = STEPS > 1 && 2 * LINES <= MOST_LOADS ? 2 : 1;
   int first = blockIdx.x % CLUSTER * TEAMS + threadIdx.x / 8;
@@ -64,11 +69,11 @@ __device__ float summarise(Row row, Shared& s, Work meanwhile) {
 #pragma unroll
     for (int n = 0; n < AT_ONCE * HELD; ++n) held[n / HELD][n % HELD] = row.four_of(first + (step + n / HELD) * CLUSTER * TEAMS, n % HELD);
     if (step == 0) {
-      if (threadIdx.x == THREADS - 32) s.inbox.open_for_bytes(sizeof(s.summary));
-      if (threadIdx.x == THREADS - 64) s.crew.open();
-      announce_inboxes();
+      if (threadIdx.x == THREADS - 32) s.mailbox.open_for_bytes(sizeof(s.summary));
+      if (threadIdx.x == THREADS - 64) s.helpers.open();
+      announce_mailboxes();
       meanwhile();
-      await_inboxes();
+      await_mailboxes();
     }
     // From a constant, the compiler would begin the sums above, and wait there for the loads.
     float zero = __uint_as_float(opaque_uniform(0));
@@ -83,7 +88,7 @@ __device__ float summarise(Row row, Shared& s, Work meanwhile) {
       for (int line = HELD; line < LINES; ++line) add(row.four_of(group, line));
       own_top = fmaxf(own_top, top);
       top = warp_max<8>(top), sum = warp_sum<8>(sum);
-      if (threadIdx.x % 8 == 0) s.inbox.send(0, &s.summary[group], {top, sum});
+      if (threadIdx.x % 8 == 0) s.mailbox.send(0, &s.summary[group], {top, sum});
     }
   }
   return own_top;

@@ -95,7 +95,8 @@ def draw(
     samples: tl.tensor,
     seed: tl.int64,
     offset: tl.int64,
-    replays: tl.tensor,
+    graph_seed: tl.tensor,
+    graph_offset: tl.tensor,
     GROUPS: tl.constexpr,
     GROUP: tl.constexpr,
     TILE: tl.constexpr,
@@ -104,10 +105,9 @@ def draw(
     index = tl.program_id(0).to(tl.int64)
     row = probs + index * row_stride
     scratch += index * 3 * GROUPS
-    if replays is not None:
-        offset = tl.load(replays + index)
-        tl.debug_barrier()
-        tl.store(replays + index, offset + 1)
+    if graph_seed is not None:
+        seed, offset = tl.load(graph_seed), offset + tl.load(graph_offset)
+    seed ^= 0x746F706B << 32  # keeps our noise apart from that of torch's kernels
     maxima = tl.load(scratch + tl.arange(0, GROUPS))
     sums = tl.load(scratch + GROUPS + tl.arange(0, GROUPS))
     k, p, below_cut = tl.full((), 0, tl.int32), tl.full((), 2.0, tl.float32), tl.full((), 0.0, tl.float32)

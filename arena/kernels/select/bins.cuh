@@ -1,13 +1,13 @@
 // Two ways to cut a range of keys into bins. In both, the outer bins take all that lies beyond the others.
+#pragma once
+
+#include "radix.cuh"
 
 constexpr int BIN_BITS = CLUSTER <= 2 ? 10 : CLUSTER == 4 && LOADS > 1 ? 9 : 8;
 constexpr unsigned BINS = 1 << BIN_BITS;  // each block sends them to all
 constexpr unsigned ZERO_KEY = 0x80000000u;
 
-// The keys from low to high, where the cut lies or is likely to.
-struct __align__(8) Range {
-  unsigned low, high;
-};
+using Range = KeyRange<unsigned>;  // where the cut lies, or is likely to
 
 struct EvenBins {
   unsigned low;

@@ -1,4 +1,10 @@
 // Rows of several rounds. A block lists those of its values that reach a threshold, which its first round suggests.
+#pragma once
+
+#include "bins.cuh"
+#include "lists.cuh"
+#include "scores.cuh"
+#include "threshold.cuh"
 
 constexpr int BATCH = 4;
 static_assert(CAPACITY % (BATCH * THREADS) == 0);
@@ -14,15 +20,14 @@ struct Candidates {
   }
 
   // From a key that k values of the row reach, unless the sample errs by 3.5 standard deviations, to its largest.
-  __device__ Range estimate(const float (&v)[HELD], Row row, int k) {
+  __device__ Range estimate(const float (&v)[HELD], Scores row, int k) {
     float share = __fdividef(k, row.length), top = value_of(LOWEST_KEY);
     bool dense = share > 0.1f;  // nearly every maximum of 16 would reach the threshold
 #pragma unroll
     for (int n = 0; n < HELD; ++n)
       if (n % 4 == 0 || !dense) top = fmaxf(top, v[n]);
     float missed = __powf(1.f - share, (dense ? LOADS : HELD) * __fdividef(row.length, row.rounds() * ROUND));
-    float expected = THREADS * (1.f - missed);
-    int wanted = expected + 3.5f * __powf(expected * missed, 0.5f) + 4.f;
+    int wanted = safe_rank_of_maxima(THREADS, missed, 3.5f);
 
     unsigned key = key_of(top), least = __reduce_min_sync(FULL_WARP, key), most = __reduce_max_sync(FULL_WARP, key);
     if (threadIdx.x % 32 < 2) atomicMax(extremes + threadIdx.x % 32, threadIdx.x % 32 ? most : ~least);
@@ -41,7 +46,7 @@ struct Candidates {
   }
 
   // `held` has the first round's values, and `next` the second's. False if the candidates do not fit.
-  __device__ bool list(float (&held)[HELD], float (&next)[HELD], Row row, float threshold) {
+  __device__ bool list(float (&held)[HELD], float (&next)[HELD], Scores row, float threshold) {
     auto take = [&](int round, float (&v)[HELD]) {
       unsigned hits = 0;
 #pragma unroll

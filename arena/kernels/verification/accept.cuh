@@ -3,6 +3,9 @@
 // A draft's chance grows with the sum of the draft row's softmax. So a part of that sum gives a lower bound, which is
 // enough to accept. Nearly all of it lies in the few groups where the target has a likely token, and those are read first.
 // That saves traffic and adds latency, so it is done only with BOUNDED.
+#pragma once
+
+#include "summary.cuh"
 
 constexpr float LIKELY_LOG2 = -9.f;   // of the probability of such a token
 constexpr float MARGIN_LOG2 = 1e-3f;  // far above rounding, so the bound accepts only what the whole row would
@@ -16,8 +19,8 @@ struct Request {
   Softmax target_softmax, draft_softmax;
   float rho = 1.f;
 
-  __device__ Row<TARGET> target(int step) const { return {target_start + step * target_stride}; }
-  __device__ Row<DRAFT> draft(int step) const { return {draft_start + step * draft_stride}; }
+  __device__ TargetRow target(int step) const { return {target_start + step * target_stride}; }
+  __device__ DraftRow draft(int step) const { return {draft_start + step * draft_stride}; }
 
   __device__ void read(int step, bool greedy, bool has_draft) const {
     if (DRAFT != ABSENT && !BOUNDED && !greedy && has_draft) return summarise_both(step, target(step), draft(step), draft_scale);

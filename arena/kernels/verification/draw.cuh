@@ -3,14 +3,18 @@
 // Propose y from P with a uniform w. If w * P(y) < rho * P(y) - Q(y), which has chance Z, the step passes, and y
 // follows the residual. If w >= rho the step fails. Otherwise propose again. So it passes with chance
 // Z / (Z + 1 - rho), and nothing has to sum Z over the vocabulary. Token by token, rho is 1 and it never fails.
+#pragma once
+
+#include "random.cuh"
+#include "summary.cuh"
 
 constexpr int FAILED = -1, UNDECIDED = -2;
 constexpr unsigned MOST_PROPOSALS = 2048;  // beyond these, a full pass is the cheaper way
 
 struct Step {
   int index;
-  Row<TARGET> target;
-  Row<DRAFT> draft;
+  TargetRow target;
+  DraftRow draft;
   Softmax target_softmax, draft_softmax;
   float draft_scale, rho;
   int drafted;  // negative at the last step, where Q is 0

@@ -5,13 +5,10 @@
 // would leave the card idle, so there each step has a cluster of its own, which assumes that the earlier ones accept.
 // No sum depends on the clusters, so no result depends on the batch.
 //
-// The launcher defines THREADS, RESIDENT (blocks on a multiprocessor), CLUSTER, WIDTH, STEPS (drafts + 1), the types TARGET and
-// DRAFT, ALIGNED, BLOCK_RULE, SPREAD (a cluster for each step) and BOUNDED (see accept.cuh).
+// The launcher defines THREADS, RESIDENT (blocks on a multiprocessor), CLUSTER, WIDTH, DRAFT_WIDTH, STEPS (drafts + 1),
+// the types TARGET and DRAFT, ALIGNED, BLOCK_RULE, SPREAD (a cluster for each step) and BOUNDED (see accept.cuh).
 
-#include "rows.cuh"
-#include "summary.cuh"
 #include "accept.cuh"
-#include "noise.cuh"
 #include "draw.cuh"
 
 // The last of a request's clusters to report finds the first that stopped, and leaves the ballot zero again.
@@ -24,8 +21,9 @@ __device__ void report(unsigned long long* ballot, int step, bool stopped, int c
 extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) CLUSTER_DIMS
     verify(const char* target, long long target_stride, const char* draft, long long slot_stride, long long step_stride,
            const char* tokens, long long token_stride, const char* positions, long long position_stride,
-           const int* bounds, const int* slots, const float* temperatures, const unsigned long long* seeds,
-           long long* sampled, int* num_sampled, unsigned long long* ballots, const float* rates, bool fp64, const bool* watermarking,
+           const int* bounds, const int* slots, const float* temperatures, const float* draft_temperatures,
+           const unsigned long long* seeds, long long* sampled, int* num_sampled, unsigned long long* ballots,
+           const float* rates, bool fp64, const bool* watermarking,
            const char* contexts, long long context_stride, long long word_stride, long long context_length,
            const bool* skips, long long skip_stride, unsigned long long watermark_key) {
   __shared__ unsigned long long earliest[STEPS];
@@ -36,15 +34,15 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) CLUSTER_DIMS
   Request rows = {target + first * target_stride, draft + slot * slot_stride, target_stride, step_stride};
   if (step <= last) rows.target(step).prefetch(first_group());
   if (!BOUNDED && step < last) rows.draft(step).prefetch(first_group());
-  if (threadIdx.x < PASSES * OWN_STEPS) open_inbox(threadIdx.x);
-  announce_inboxes();
+  if (threadIdx.x < PASSES * OWN_STEPS) open_mailbox(threadIdx.x);
+  announce_mailboxes();
   // Lane i looks after step i.
-  float temperature = __ldg(temperatures + slot);
+  float temperature = __ldg(temperatures + slot), draft_temperature = DRAFT == ABSENT ? 1.f : __ldg(draft_temperatures + slot);
   int drafted = lane < last ? low_word(tokens, (first + lane + 1) * token_stride) : -1;
   Noise noise = {__ldg(seeds + slot), unsigned(low_word(positions, first * position_stride))};
   if (threadIdx.x < STEPS) earliest[threadIdx.x] = ~0ull;
   __syncthreads();
-  await_inboxes();
+  await_mailboxes();
 
   bool greedy = temperature == 0.f, by_block = BLOCK_RULE && !greedy;
   float u = noise.acceptance(lane);
@@ -52,7 +50,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) CLUSTER_DIMS
   sampled += 1ll * request * STEPS;
   if (SPREAD && step > count) return void(sampled[step] = -1);
   if (rates) step = __ffs(__ballot_sync(FULL_WARP, lane >= count || !(u < __ldg(rates + lane)))) - 1, u = 1.f;  // and there it fails
-  rows.draft_scale = LOG2_E / temperature;
+  rows.draft_scale = LOG2_E / draft_temperature;
   rows.target_logit = rows.target(lane).at(drafted);
   if (DRAFT != ABSENT) rows.draft_logit = rows.draft(lane).at(drafted);
   auto of_step = [&](auto value) { return __shfl_sync(FULL_WARP, value, step); };

@@ -1,60 +1,42 @@
 // Rows of logits, which a warp reads in groups of 512 tokens, and what a warp does with such a group.
+#pragma once
 
-#include "memory.cuh"
-#include "numeric.cuh"
 #include "reduce.cuh"
+#include "row.cuh"
 
 constexpr int GROUP = 512, HELD = GROUP / 32;
 constexpr int GROUPS = (WIDTH + GROUP - 1) / GROUP, OWNED = (GROUPS + 31) / 32;
 constexpr int WARPS = THREADS / 32;
-enum { ABSENT, FLOAT32, BFLOAT16, FLOAT16 };
+constexpr int ABSENT = 0;  // as the type of the draft
 
 // The id of the n-th token that this lane holds of a group.
 __device__ int token_of(int group, int n) { return group * GROUP + n / 4 * 128 + threadIdx.x % 32 * 4 + n % 4; }
 
-// Past its end, a row reads as -inf.
-template <int TYPE>
-struct Row {
-  static constexpr int BYTES = TYPE == FLOAT32 ? 4 : 2;
+// Past its end, a row reads as -inf. So a draft's probability is 0 beyond its vocabulary.
+template <int TYPE, int SIZE>
+struct Logits {
+  using Values = Row<TYPE, ALIGNED>;
   const char* start;
 
-  __device__ static float widened(unsigned short bits) {
-    float value = __uint_as_float(bits << 16);
-    if (TYPE == FLOAT16) asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-    return value;
-  }
+  __device__ Values values() const { return {reinterpret_cast<const typename Values::Bits*>(start), SIZE}; }
+  __device__ float at(unsigned token) const { return values().at(token, minus_infinity()); }
 
-  __device__ float at(unsigned token) const {
-    if (token >= WIDTH) return minus_infinity();
-    if (TYPE == FLOAT32) return __ldg(reinterpret_cast<const float*>(start) + token);
-    return widened(__ldg(reinterpret_cast<const unsigned short*>(start) + token));
-  }
-
-  // Predicated, not branched, so that all the loads are in flight together.
   __device__ void read(int group, float (&v)[HELD]) const {
 #pragma unroll
     for (int n = 0; n < HELD; n += 4) {
-      int token = token_of(group, n);
-      const char* address = start + 1ll * token * BYTES;
-      if (!ALIGNED) {
-        for (int i = 0; i < 4; ++i) v[n + i] = at(token + i);
-      } else if (TYPE == FLOAT32) {
-        float4 four = load_four(reinterpret_cast<const float*>(address), token, WIDTH, minus_infinity());
-        v[n] = four.x, v[n + 1] = four.y, v[n + 2] = four.z, v[n + 3] = four.w;
-      } else {
-        unsigned a = TYPE == FLOAT16 ? 0xfc00fc00u : 0xff80ff80u, b = a;
-        asm volatile("{.reg .pred p; setp.lt.s32 p, %3, %4; @p ld.global.nc.v2.b32 {%0,%1}, [%2];}"
-                     : "+r"(a), "+r"(b) : "l"(address), "r"(token), "n"(WIDTH));
-        v[n] = widened(a), v[n + 1] = widened(a >> 16), v[n + 2] = widened(b), v[n + 3] = widened(b >> 16);
-      }
+      float4 four = values().four_at(token_of(group, 0), n / 4 * 128, minus_infinity());
+      memcpy(v + n, &four, sizeof(four));
     }
   }
 
   __device__ void prefetch(int group) const {
     int token = group * GROUP + threadIdx.x % 32 * HELD;
-    if (TYPE != ABSENT && token < WIDTH) prefetch_l2(start + 1ll * token * BYTES);
+    if (TYPE != ABSENT && token < SIZE) prefetch_l2(values().values + token);
   }
 };
+
+using TargetRow = Logits<TARGET, WIDTH>;
+using DraftRow = Logits<DRAFT, DRAFT_WIDTH>;
 
 // Of all the lanes' values.
 template <int N>

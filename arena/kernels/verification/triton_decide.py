@@ -24,6 +24,7 @@ def decide(
     positions: tl.tensor,
     slots: tl.tensor,
     temperatures: tl.tensor,
+    draft_temperatures: tl.tensor,
     seeds: tl.tensor,
     summaries: tl.tensor,
     progress: tl.tensor,
@@ -40,6 +41,7 @@ def decide(
     context_length: tl.int32,
     watermark_key: tl.int64,
     WIDTH: tl.constexpr,
+    DRAFT_WIDTH: tl.constexpr,
     STEPS: tl.constexpr,
     GROUPS: tl.constexpr,
     GROUP: tl.constexpr,
@@ -62,12 +64,12 @@ def decide(
         tl.load(positions + first).to(tl.int64),
     )
     greedy = temperature == 0
-    inverse_temperature = 1 / tl.where(greedy, 1.0, temperature)
+    inverse_temperature = 1 / tl.where(greedy, 1.0, tl.load(draft_temperatures + slot))
     if progress is not None:
         tl.store(progress + request * STEPS + step, 0)
 
     target += first * target_stride
-    readable = (drafts >= 0) & (drafts < WIDTH)
+    readable = (drafts >= 0) & (drafts < DRAFT_WIDTH)
     target_sums = whole_row(target_groups, 1.0)
     logits = tl.load(target + step.to(tl.int64) * target_stride + drafts, mask=readable, other=MINUS_INFINITY)
     log_ratios = log_probability(logits, 1.0, target_sums)
@@ -114,7 +116,7 @@ def decide(
             target_row, drafted = target + accepted.to(tl.int64) * target_stride, _at(drafts, accepted)
             target_sum = _at(target_sums[0], accepted), _at(target_sums[1], accepted)
             draft_sum = _at(draft_sums[0], accepted), _at(draft_sums[1], accepted)
-            rows = target_row, target_sum, draft_row, draft_sum, inverse_temperature, drafted
+            rows = target_row, target_sum, draft_row, draft_sum, inverse_temperature, drafted, DRAFT_WIDTH
             key, rho = (seed, position, accepted), _at(rhos, accepted)
             marked, mark = tl.full((), 0, tl.int1), watermark_state(tokens, 0, context_length * 0, watermark_key)
             if contexts is not None:

@@ -26,10 +26,10 @@ def _pick(masses: tl.tensor, uniforms: tl.tensor) -> tl.tensor:
 @triton.jit
 def _probabilities(rows: tl.tuple, tokens: tl.tensor, WIDTH: tl.constexpr) -> tl.tuple:
     """P and Q. `drafted` is the draft token, or -1 at the last step, where Q is 0."""
-    target, target_sum, draft, draft_sum, inverse_temperature, drafted = rows
+    target, target_sum, draft, draft_sum, inverse_temperature, drafted, draft_width = rows
     p = tl.exp(log_probability(tl.load(target + tokens, mask=tokens < WIDTH, other=MINUS_INFINITY), 1.0, target_sum))
     if draft.dtype.is_ptr():
-        logits = tl.load(draft + tokens, mask=(tokens < WIDTH) & (drafted >= 0), other=MINUS_INFINITY)
+        logits = tl.load(draft + tokens, mask=(tokens < draft_width) & (drafted >= 0), other=MINUS_INFINITY)
         q = tl.where(drafted >= 0, tl.exp(log_probability(logits, inverse_temperature, draft_sum)), 0.0)
     else:
         q = (tokens == drafted).to(tl.float32)

@@ -57,6 +57,7 @@ def summarise(
     positions: tl.tensor,
     slots: tl.tensor,
     temperatures: tl.tensor,
+    draft_temperatures: tl.tensor,
     seeds: tl.tensor,
     summaries: tl.tensor,  # [requests, STEPS, target or draft, GROUPS]
     progress: tl.tensor,  # [requests, STEPS]: the chunks done, or -1 once the step's draft is rejected
@@ -65,6 +66,7 @@ def summarise(
     step_stride: tl.int64,
     requests: tl.int32,
     WIDTH: tl.constexpr,
+    DRAFT_WIDTH: tl.constexpr,
     STEPS: tl.constexpr,
     GROUPS: tl.constexpr,
     GROUP: tl.constexpr,
@@ -91,9 +93,9 @@ def summarise(
     summaries += (request * STEPS + step) * 2 * GROUPS
     if draft is not None:
         draft += slot * slot_stride + step.to(tl.int64) * step_stride
-        used = (columns < WIDTH) & drafted & ~greedy
+        used = (columns < DRAFT_WIDTH) & drafted & ~greedy
         draft_values = tl.load(draft + columns, mask=used, other=MINUS_INFINITY, eviction_policy="evict_first")
-        inverse_temperature = 1 / tl.where(greedy, 1.0, temperature)
+        inverse_temperature = 1 / tl.where(greedy, 1.0, tl.load(draft_temperatures + slot))
         _store_groups(summaries + GROUPS + group, draft_values, inverse_temperature)
     _store_groups(summaries + group, target_values, 1.0)
 
@@ -105,7 +107,7 @@ def summarise(
                 log_ratio = _log_probability_of(target, 1.0, token, summaries, greedy, WIDTH, GROUPS, GROUP)
                 if draft is not None:
                     log_q = _log_probability_of(
-                        draft, inverse_temperature, token, summaries + GROUPS, greedy, WIDTH, GROUPS, GROUP
+                        draft, inverse_temperature, token, summaries + GROUPS, greedy, DRAFT_WIDTH, GROUPS, GROUP
                     )
                     log_ratio -= tl.where(greedy, 0.0, log_q)
                 u = acceptance_uniform(tl.load(seeds + slot), tl.load(positions + first).to(tl.int64), step)

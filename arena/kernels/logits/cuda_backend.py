@@ -1,0 +1,70 @@
+"""Sampling from logits in one CUDA launch. kernel.cu explains the method."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..launch import Kernel
+from ..require import dense_rows
+from ..runtime.driver import TYPES, Gpu, gpu_of
+from .arguments import empty_logprobs
+
+THREADS = 512
+CACHED = 5120  # survivors of top-k, of 8 bytes each. Two blocks then still leave a third of the memory to L1
+GROUPS, LINE_BYTES, MOST_LINES = 1024, 128, 16  # a group's lines must fit into the registers of eight lanes
+KERNEL = Kernel(
+    Path(__file__).with_name("kernel.cu"),
+    "sample",
+    "float32|bfloat16|float16* logits, int64 row_stride, int32 vocab_size, float32* temperature, float32* min_p,"
+    "int32* top_k, float32* top_p, int64* seed, int64* pos, int32*? slots, int32*? allowed, int64 allowed_stride,"
+    "int64* tokens, int32 num_logprobs, int64*? logprob_ids, float32*? logprobs, int64*? ranks",
+)
+
+
+def plan(call: Any) -> Callable[[Any], Any]:
+    gpu, logits, num_logprobs = gpu_of("logits", call.logits), dense_rows(call.logits), call.num_logprobs
+    (rows, vocab_size), size = logits.shape, logits.element_size()
+    row_stride, row_bytes, cluster = logits.stride(0) * size, vocab_size * size, _cluster_size(gpu, rows)
+    if row_bytes > MOST_LINES * GROUPS * LINE_BYTES:
+        raise NotImplementedError(f"takes rows of up to {MOST_LINES * GROUPS * LINE_BYTES >> 20} MiB")
+    defines = {
+        "THREADS": THREADS,
+        "CLUSTER": cluster,
+        "TYPE": TYPES[logits.dtype],
+        "LINES": -(-row_bytes // (GROUPS * LINE_BYTES)),
+        "ALIGNED": not (logits.data_ptr() | row_stride | row_bytes) % 16,
+        "MASKED": call.allowed is not None,
+        "SLOTS": call.slots is not None,
+        "LOGPROBS": num_logprobs is not None,
+        "CACHED": CACHED,
+    }
+    launch = KERNEL.unchecked(gpu, rows * cluster, THREADS, 8 * CACHED, defines)
+    mask_stride = 0 if call.allowed is None else 4 * dense_rows(call.allowed).stride(0)
+    dense = all(tensor is None or dense_rows(tensor) is tensor for tensor in _tensors(call))
+
+    def execute(call: Any) -> Any:
+        logits, *per_row = _tensors(call) if dense else [t if t is None else dense_rows(t) for t in _tensors(call)]
+        tokens = torch.empty_like(call.pos)
+        if num_logprobs is None:
+            launch(logits, row_stride, vocab_size, *per_row, mask_stride, tokens, 0, None, None, None)
+            return tokens
+        logprobs = empty_logprobs(logits, num_logprobs)
+        launch(logits, row_stride, vocab_size, *per_row, mask_stride, tokens, num_logprobs, *logprobs)
+        return tokens, *logprobs
+
+    return execute
+
+
+def _tensors(call: Any) -> list[Tensor]:
+    settings = call.temperature, call.min_p, call.top_k, call.top_p, call.seed
+    return [call.logits, *settings, call.pos, call.slots, call.allowed]
+
+
+def _cluster_size(gpu: Gpu, rows: int) -> int:
+    """All blocks should run at once."""
+    spare = gpu.multiprocessors // max(rows, 1)
+    wanted = 16 if spare >= 32 else 8 if spare >= 4 else 2 if spare >= 2 else 1
+    return next(size for size in (16, 8, 2, 1) if size <= min(wanted, gpu.largest_cluster))

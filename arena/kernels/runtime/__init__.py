@@ -1,0 +1,1 @@
+"""Compiling, launching, scratch memory and random state."""
