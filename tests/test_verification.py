@@ -21,7 +21,7 @@ def law(p, q, drafts, block):
     target, draft = (
         torch.tensor([list(map(float, row)) for row in rows], dtype=torch.float64).log() for rows in (p, q)
     )
-    stops, tokens = reference.law(reference.Request(list(drafts), target, draft, 1.0, None, block, {}, (0, 0)))
+    stops, tokens = reference.law(reference.Request(list(drafts), target, draft, 1.0, 1.0, None, block, {}, (0, 0)))
     return stops[:, None] * tokens
 
 

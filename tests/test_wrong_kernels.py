@@ -6,31 +6,31 @@ import arena
 
 FAULTS = {
     "gqa_paged_decode": {
-        "natural-log lse": ("other-scale", " / math.log(2)", ""),
+        "natural-log lse": ("other-scale", " * LOG2_E", ""),
         "wrong grouping": (
             "other-scale",
             "queries.unflatten(1, (keys.shape[1], -1))",
             "queries.unflatten(1, (-1, keys.shape[1])).transpose(1, 2)",
         ),
-        "lost tail": ("long-tail", "kv_indices[begin:end]", "kv_indices[begin : end - 1]"),
+        "lost tail": ("long-tail", "table[begin:end]", "table[begin : end - 1]"),
         "finite lse when empty": ("empty-between", "scores.logsumexp(3)", "scores.logsumexp(3).clamp(min=-5e4)"),
-        "ignored kv_indices": ("other-scale", "kv_indices[begin:end]", "torch.arange(begin, end)"),
-        "fixed scale": ("other-scale", "q.float() * (call.scale if", "q.float() * (128**-0.5 if"),
+        "ignored kv_indices": ("other-scale", "given.table[begin:end]", "torch.arange(begin, end)"),
+        "fixed scale": ("other-scale", "q.float() * (given.scale if", "q.float() * (128**-0.5 if"),
         "no maximum subtracted": ("extreme-scores", "scores.logsumexp(3)", "scores.exp().sum(3).log()"),
     },
     "paged_attention": {
-        "window one short": ("window", "ages >= call.window", "ages >= call.window - 1"),
-        "window one long": ("drafts-in-a-window", "ages >= call.window", "ages > call.window"),
+        "window one short": ("window", "ages >= given.window", "ages >= given.window - 1"),
+        "window one long": ("drafts-in-a-window", "ages >= given.window", "ages > given.window"),
         "drafts see later drafts": ("drafts", "(ages < 0) | ", ""),
         "drafts see the next": ("drafts", "ages < 0", "ages < -1"),
-        "ignored sinks": ("sinks", "if call.sinks is not None", "if False"),
-        "scaled sinks": ("sinks", "lse - call.sinks.view", "lse - call.scale * call.sinks.view"),
-        "swapped scales": ("float8", "[0], values * call.kv_scales[1]", "[1], values * call.kv_scales[0]"),
-        "one scale": ("float8", "call.kv_scales[1]", "call.kv_scales[0]"),
+        "ignored sinks": ("sinks", "if given.sinks is not None", "if False"),
+        "scaled sinks": ("sinks", "lse - given.sinks.view", "lse - given.scale * given.sinks.view"),
+        "swapped scales": ("float8", "[0], values * given.kv_scales[1]", "[1], values * given.kv_scales[0]"),
+        "one scale": ("float8", "given.kv_scales[1]", "given.kv_scales[0]"),
         "zero weight past the end": (
             "past-the-end",
             "tokens % page)",
-            "tokens % page)\n        output[b] += 0 * v_cache[block_table[b, (length - 1) // page]].sum()",
+            "tokens % page)\n        output[b] += 0 * given.v_cache[given.table[b, (length - 1) // page]].sum()",
         ),
         "group rounded to a power of two": (
             "group-of-7",
@@ -68,8 +68,8 @@ FAULTS = {
     },
     "fused_mm_sampling": {
         "bfloat16 maxima": ("close-pair", "logits.max(1,", "logits.bfloat16().max(1,"),
-        "bfloat16 scores": ("large-logits", "logits / temperature", "logits.bfloat16().float() / temperature"),
-        "ignored temperature": ("hot", "logits / temperature.view(())", "logits"),
+        "bfloat16 scores": ("large-logits", "logits / call.temp", "logits.bfloat16().float() / call.temp"),
+        "ignored temperature": ("hot", "call.temperature.view(())", "torch.ones(())"),
         "samples share noise": ("cold", "inner * ends", "inner[:, :1].expand_as(inner) * ends"),
         "rows share noise": ("cold", "inner * ends", "inner[:1] * ends"),
         "seeds share noise": ("cold", "manual_seed(seed if", "manual_seed(seed // 2 if"),
@@ -90,8 +90,8 @@ FAULTS = {
             "p, best = logits.softmax(2)",
             "p, best = (logits / temperatures[..., None]).softmax(2)",
         ),
-        "wrong bonus row": ("tiny", "target_logits[row, :width]", "target_logits[row.minimum(last - 1), :width]"),
-        "slot for request": ("ragged", "temperature[slot, None]", "temperature[request, None]"),
+        "wrong bonus row": ("tiny", "target_logits[row]", "target_logits[row.minimum(last - 1)]"),
+        "slot for request": ("ragged", "call.temperature[slot, None]", "call.temperature[request, None]"),
         "noise reused": ("chained", "pos[first[:, 0]]", "pos[first[:, 0]] * 0"),
         "noise keyed by position": (
             "chained-coins",
@@ -127,8 +127,13 @@ def test_a_sampler_that_idles_while_timed_fails_although_any_token_is_possible(w
         ("samples + rank * len(weights)", "samples", "incorrect", "wrong-frequency"),
         ("scores.argmax(0, keepdim=True)", "scores.argmax(0, keepdim=True) * 0 + rank", "incorrect", "ranks-differ"),
         ("device=logits.device)[rank]", "device=logits.device)[0]", "incorrect", "wrong-frequency"),
-        ("    if greedy_sampling:", "    assert not rank\n    if greedy_sampling:", "error", "raised"),
-        ("    if greedy_sampling:", "    while rank:\n        pass\n    if greedy_sampling:", "timeout", "timeout"),
+        ("    if group :=", "    assert not rank\n    if group :=", "error", "raised"),
+        (
+            "    if call.greedy_sampling:",
+            "    while rank:\n        pass\n    if call.greedy_sampling:",
+            "timeout",
+            "timeout",
+        ),
     ],
 )
 def test_a_faulty_rank_ends_all_with_a_verdict(altered, old, new, status, code):

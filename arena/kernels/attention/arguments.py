@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..require import dense_rows, host_or_device
 
+LOG2_E = 1.4426950408889634
 NO_WINDOW = (1 << 31) - (1 << 16)  # leaves a kernel's 32 bits room for a difference
 
 

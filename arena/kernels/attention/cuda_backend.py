@@ -11,7 +11,7 @@ from torch import Tensor
 from ..launch import Kernel, Launch
 from ..runtime.driver import TYPES, Gpu, gpu_of
 from ..runtime.scratch import Scratch
-from .arguments import Attention, attention_of, returned
+from .arguments import LOG2_E, Attention, attention_of, returned
 
 THREADS = 256
 TILE, SET = 16, 8  # a warp takes a tile of tokens, and one or two sets of queries
@@ -21,7 +21,6 @@ STAGE_PADDING = 80  # bytes for each token, as in staged.cuh
 SHORTEST_SPLIT = 128  # tokens
 SPLITS_A_MULTIPROCESSOR = 0.75  # sequences seldom fill their last piece, so there are more pieces than splits
 BULK_FACTOR = 2  # for a long batch
-LOG2_E = math.log2(math.e)
 KERNEL = Kernel(
     Path(__file__).with_name("kernel.cu"),
     "decode",

@@ -1,13 +1,12 @@
 """Paged attention in plain PyTorch, one sequence at a time."""
 
-import math
 from itertools import pairwise, starmap
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .arguments import Attention, attention_of, returned
+from .arguments import LOG2_E, Attention, attention_of, returned
 
 
 def execute(call: Any) -> Any:
@@ -16,7 +15,7 @@ def execute(call: Any) -> Any:
     if given.lse is not None:
         for b, (begin, end) in enumerate(pairwise(given.lengths.tolist())):
             output[b, None], given.lse[b, None] = _attend(given, q[b, None], given.table[begin:end], 0)
-        return output, given.lse / math.log(2)
+        return output, given.lse * LOG2_E
     owners: Any = range(len(q)) if given.q_starts is None else starmap(slice, pairwise(given.q_starts.tolist()))
     for b, (own, length) in enumerate(zip(owners, given.lengths.tolist(), strict=True)):
         tokens = torch.arange(min(max(length - len(q[own]) + 1 - given.window, 0), length), length, device=q.device)

@@ -1,13 +1,12 @@
 """Paged attention in two Triton launches, with no planning step on the host."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import triton
 
-from .arguments import attention_of, returned
+from .arguments import LOG2_E, attention_of, returned
 from .triton_kernels import attend, merge
 
 TILE, MOST_ROWS = 64, 32
@@ -40,42 +39,14 @@ def _execute(call: Any) -> Any:
     row_sets = triton.cdiv(queries * group, rows)
     programs = PROGRAMS_A_MULTIPROCESSOR * multiprocessors
     splits = max(min(programs // (kv_heads * row_sets), triton.cdiv(most_tokens, TILE)), 1)
-    common = {
-        "indptr": indptr,
-        "q_starts": given.q_starts,
-        "output": given.output,
-        "lse": lse,
-        "partial_output": lse.new_empty(2 * splits, queries, heads, head_dim),
-        "partial_lse": lse.new_empty(2 * splits, queries, heads),
-        "batch_size": batch_size,
-        "splits": splits,
-        "QUERIES": queries,
-        "HEAD": head_dim,
-        "WIDTH": max(triton.next_power_of_2(head_dim), 16),
-        "TILE": TILE,
-    }
-    attend[(kv_heads, row_sets, splits)](
-        q=q.contiguous(),
-        k_cache=given.k_cache,
-        v_cache=given.v_cache,
-        table=given.table,
-        table_stride=given.table.stride(0) * paged,
-        lengths=given.lengths if paged else None,
-        window=given.window,
-        scale=given.scale * math.log2(math.e),
-        device_scale=given.device_scale,
-        cap=given.soft_cap * math.log2(math.e) or None,
-        sinks=given.sinks,
-        kv_scales=given.kv_scales,
-        K_STRIDES=given.k_cache.stride(),
-        V_STRIDES=given.v_cache.stride(),
-        PAGE=page,
-        KV_HEADS=kv_heads,
-        GROUP=group,
-        ROWS=rows,
-        num_stages=3 if head_dim <= 128 else 2,
-        **common,
-    )
+    partials = lse.new_empty(2 * splits, queries, heads, head_dim), lse.new_empty(2 * splits, queries, heads)
+    results = given.q_starts, given.output, lse, *partials, batch_size, splits
+    pages = indptr, given.table, given.table.stride(0) * paged, given.lengths if paged else None, given.window
+    factors = given.scale * LOG2_E, given.device_scale, given.soft_cap * LOG2_E or None, given.sinks, given.kv_scales
+    layout = given.k_cache.stride(), given.v_cache.stride(), page, kv_heads, group, queries, rows
+    tile, stages = (head_dim, max(triton.next_power_of_2(head_dim), 16), TILE), 3 if head_dim <= 128 else 2
+    vectors = q.contiguous(), given.k_cache, given.v_cache
+    attend[kv_heads, row_sets, splits](*vectors, *pages, *results, *factors, *layout, *tile, num_stages=stages)
     at_once = min(triton.next_power_of_2(triton.cdiv(2 * splits, batch_size) + 1), 64)
-    merge[(batch_size * queries * heads,)](HEADS=heads, AT_ONCE=at_once, num_warps=2, **common)
+    merge[(batch_size * queries * heads,)](indptr, *results, heads, queries, *tile, at_once, num_warps=2)
     return returned(call, given)

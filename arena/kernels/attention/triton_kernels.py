@@ -1,7 +1,7 @@
 """Split-KV attention. Each program takes an equal share of all tokens, whichever sequences own them.
 
 A sequence that crosses a share's edge leaves a partial result in one of the share's two slots:
-the first if it began earlier, and else the second.
+the first if it began earlier, and else the second. WIDTH is HEAD, rounded up to a power of two.
 """
 
 import triton
@@ -35,37 +35,14 @@ def _read(cache: tl.tensor, place: tl.tuple, columns: tl.tensor, real: tl.tensor
 
 @triton.jit(do_not_specialize=["batch_size", "splits", "table_stride", "window"])
 def attend(
-    q: tl.tensor,
-    k_cache: tl.tensor,
-    v_cache: tl.tensor,
-    indptr: tl.tensor,
-    table: tl.tensor,
-    table_stride: tl.tensor,
-    lengths: tl.tensor,
-    window: tl.tensor,
-    q_starts: tl.tensor,
-    output: tl.tensor,
-    lse: tl.tensor,
-    partial_output: tl.tensor,
-    partial_lse: tl.tensor,
-    batch_size: tl.tensor,
-    splits: tl.tensor,
-    scale: tl.tensor,
-    device_scale: tl.tensor,
-    cap: tl.tensor,
-    sinks: tl.tensor,
-    kv_scales: tl.tensor,
-    K_STRIDES: tl.constexpr,
-    V_STRIDES: tl.constexpr,
-    PAGE: tl.constexpr,
-    KV_HEADS: tl.constexpr,
-    GROUP: tl.constexpr,
-    QUERIES: tl.constexpr,
-    ROWS: tl.constexpr,
-    HEAD: tl.constexpr,
-    WIDTH: tl.constexpr,  # the next power of two
-    TILE: tl.constexpr,
-) -> None:
+    q: tl.tensor, k_cache: tl.tensor, v_cache: tl.tensor, indptr: tl.tensor, table: tl.tensor,
+    table_stride: tl.tensor, lengths: tl.tensor, window: tl.tensor, q_starts: tl.tensor, output: tl.tensor,
+    lse: tl.tensor, partial_output: tl.tensor, partial_lse: tl.tensor, batch_size: tl.tensor, splits: tl.tensor,
+    scale: tl.tensor, device_scale: tl.tensor, cap: tl.tensor, sinks: tl.tensor, kv_scales: tl.tensor,
+    K_STRIDES: tl.constexpr, V_STRIDES: tl.constexpr, PAGE: tl.constexpr, KV_HEADS: tl.constexpr,
+    GROUP: tl.constexpr, QUERIES: tl.constexpr, ROWS: tl.constexpr, HEAD: tl.constexpr,
+    WIDTH: tl.constexpr, TILE: tl.constexpr,
+) -> None:  # fmt: skip
     """A row is one head of one new token. Without `lengths`, the table is one list of pages for all sequences."""
     kv_head, own, split = tl.program_id(0), tl.program_id(1) * ROWS + tl.arange(0, ROWS), tl.program_id(2)
     if device_scale is not None:
@@ -126,21 +103,11 @@ def attend(
 
 @triton.jit(do_not_specialize=["batch_size", "splits"])
 def merge(
-    indptr: tl.tensor,
-    q_starts: tl.tensor,
-    output: tl.tensor,
-    lse: tl.tensor,
-    partial_output: tl.tensor,
-    partial_lse: tl.tensor,
-    batch_size: tl.tensor,
-    splits: tl.tensor,
-    HEADS: tl.constexpr,
-    QUERIES: tl.constexpr,
-    HEAD: tl.constexpr,
-    WIDTH: tl.constexpr,  # the next power of two
-    TILE: tl.constexpr,
-    AT_ONCE: tl.constexpr,
-) -> None:
+    indptr: tl.tensor, q_starts: tl.tensor, output: tl.tensor, lse: tl.tensor, partial_output: tl.tensor,
+    partial_lse: tl.tensor, batch_size: tl.tensor, splits: tl.tensor,
+    HEADS: tl.constexpr, QUERIES: tl.constexpr, HEAD: tl.constexpr,
+    WIDTH: tl.constexpr, TILE: tl.constexpr, AT_ONCE: tl.constexpr,
+) -> None:  # fmt: skip
     """Finishes one row of a sequence that was split or is empty."""
     origin, share = _shares(indptr, batch_size, splits, TILE)
     sequence, own = tl.program_id(0) // (QUERIES * HEADS), tl.program_id(0) % (QUERIES * HEADS)

@@ -14,18 +14,8 @@ def execute(call: Any) -> Any:
     (batch_size, vocab_size), num_logprobs = logits.shape, call.num_logprobs
     tokens = call.pos.new_empty(batch_size)
     logprobs = None if num_logprobs is None else empty_logprobs(logits, num_logprobs)
-    sample[(batch_size,)](
-        logits,
-        logits.stride(0),
-        vocab_size,
-        *settings_of_rows(call),
-        call.pos.contiguous(),
-        allowed,
-        0 if allowed is None else allowed.stride(0),
-        tokens,
-        int(num_logprobs or 0),
-        *(logprobs or [None] * 3),
-        BLOCK=4096 if logits.is_cuda else triton.next_power_of_2(min(vocab_size, 1 << 17)),
-        num_warps=16,
-    )
+    rows = logits, logits.stride(0), vocab_size, *settings_of_rows(call), call.pos.contiguous()
+    mask = allowed, 0 if allowed is None else allowed.stride(0)
+    block = 4096 if logits.is_cuda else triton.next_power_of_2(min(vocab_size, 1 << 17))
+    sample[(batch_size,)](*rows, *mask, tokens, int(num_logprobs or 0), *(logprobs or [None] * 3), block, num_warps=16)
     return tokens if logprobs is None else (tokens, *logprobs)

@@ -113,31 +113,16 @@ def _race(
 
 @triton.jit(do_not_specialize=["num_logprobs"])
 def sample(
-    logits: tl.tensor,
-    row_stride: tl.tensor,
-    vocab_size: tl.tensor,
-    temperature: tl.tensor,
-    min_p: tl.tensor,
-    top_k: tl.tensor,
-    top_p: tl.tensor,
-    seed: tl.tensor,
-    pos: tl.tensor,
-    allowed: tl.tensor,
-    allowed_stride: tl.tensor,
-    tokens: tl.tensor,
-    num_logprobs: tl.tensor,
-    logprob_ids: tl.tensor,
-    logprobs: tl.tensor,
-    ranks: tl.tensor,
+    logits: tl.tensor, row_stride: tl.tensor, vocab_size: tl.tensor, temperature: tl.tensor, min_p: tl.tensor,
+    top_k: tl.tensor, top_p: tl.tensor, seed: tl.tensor, pos: tl.tensor, allowed: tl.tensor,
+    allowed_stride: tl.tensor, tokens: tl.tensor, num_logprobs: tl.tensor, logprob_ids: tl.tensor,
+    logprobs: tl.tensor, ranks: tl.tensor,
     BLOCK: tl.constexpr,
-) -> None:
+) -> None:  # fmt: skip
     index = tl.program_id(0).to(tl.int64)
     MASKED: tl.constexpr = allowed is not None
-    row = (
-        logits + index * row_stride,
-        (allowed if MASKED else top_k) + index * allowed_stride,
-        tl.cast(vocab_size, tl.int32),
-    )
+    mask = (allowed if MASKED else top_k) + index * allowed_stride  # a tuple needs a pointer, even an unused one
+    row = logits + index * row_stride, mask, tl.cast(vocab_size, tl.int32)
     top, first = _first_after(row, INFINITY, -1, MASKED, BLOCK)
     logit, token = top, first
     t, k, p = tl.load(temperature + index), tl.load(top_k + index), tl.load(top_p + index)

@@ -13,23 +13,11 @@ def _gumbel(word: tl.tensor) -> tl.tensor:
 
 @triton.jit(do_not_specialize=["seed", "first_id"])
 def project_and_sample(
-    weights: tl.tensor_descriptor,
-    states: tl.tensor_descriptor,
-    vocab_size: tl.tensor,
-    width: tl.tensor,
-    batch_size: tl.tensor,
-    num_samples: tl.tensor,
-    temperature: tl.tensor,
-    seed: tl.int64,
-    device_seed: tl.tensor,
-    first_id: tl.int32,
-    pairs: tl.tensor,
-    logits: tl.tensor,
-    GREEDY: tl.constexpr,
-    ROWS: tl.constexpr,
-    TILE: tl.constexpr,
-    DEPTH: tl.constexpr,
-) -> None:
+    weights: tl.tensor_descriptor, states: tl.tensor_descriptor, vocab_size: tl.tensor, width: tl.tensor,
+    batch_size: tl.tensor, num_samples: tl.tensor, temperature: tl.tensor, seed: tl.int64, device_seed: tl.tensor,
+    first_id: tl.int32, pairs: tl.tensor, logits: tl.tensor,
+    GREEDY: tl.constexpr, ROWS: tl.constexpr, TILE: tl.constexpr, DEPTH: tl.constexpr,
+) -> None:  # fmt: skip
     if device_seed is not None:
         seed = tl.load(device_seed)
     scale = 1.44269504 / tl.maximum(tl.load(temperature).to(tl.float32), 2.0**-80)  # at 0, a largest logit wins
@@ -40,11 +28,8 @@ def project_and_sample(
             z = tl.dot(states.load([tl.program_id(1) * ROWS, column]), weights.load([token, column]).T, z)
         real = token + lanes < vocab_size
         if logits is not None:
-            tl.store(
-                logits + rows[:, None].to(tl.int64) * vocab_size + token + lanes,
-                z,
-                mask=real & (rows[:, None] < batch_size),
-            )
+            places = rows[:, None].to(tl.int64) * vocab_size + token + lanes
+            tl.store(logits + places, z, mask=real & (rows[:, None] < batch_size))
         z = tl.where(real, z, -float("inf"))
         top = tl.max(z, 1)
         if not GREEDY:

@@ -7,7 +7,7 @@
 
 constexpr int GROUPS = 1024;
 constexpr int GROUP_SIZE = 32 * LINES;
-constexpr int OWNED = GROUPS / THREADS;  // groups that each thread of the finishing block looks after
+constexpr int OWNED = GROUPS / THREADS;  // groups that each thread of the leader looks after
 constexpr int TEAMS = THREADS / 8;       // eight lanes read a group, one line at a time
 constexpr int WARPS = THREADS / 32;
 constexpr int EVERY_TOKEN = 0x7fffffff;  // k and p, where a filter is off

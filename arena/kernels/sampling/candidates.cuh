@@ -1,4 +1,4 @@
-// When rows wait for the card, helpers cannot stay, and the leader alone would be slow to list a flat row.
+// When rows wait for the GPU, helpers cannot stay, and the leader alone would be slow to list a flat row.
 // So before they go, all blocks send it their own largest tokens as candidates, which they have just read.
 #pragma once
 

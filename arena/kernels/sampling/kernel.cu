@@ -1,12 +1,12 @@
 // Top-k and top-p sampling in one launch and one pass over the probabilities.
 //
-// A cluster of blocks streams a row and leaves the maximum and the sum of each of its groups with
-// its first block, the leader. That one finishes, and rereads only the groups that can matter. In a flat row those are many, and
-// the other blocks stay to help, or leave their largest tokens.
+// A cluster of blocks streams a row and leaves the maximum and the sum of each of its groups with its first block,
+// the leader. That one finishes, and rereads only the groups that can matter. In a flat row those are many, and the other
+// blocks stay to help, or leave their largest tokens.
 // Both filters judge a token by the strictly larger ones, so ties at a cut stay.
 //
 // The launcher defines TOP_K, TOP_P, THREADS, CLUSTER, LINES (128-byte lines a group), ALIGNED, LISTED_TOKENS and
-// CROWDED (top-k, with more clusters than the card runs at once).
+// CROWDED (top-k, with more clusters than the GPU runs at once).
 
 #include "candidates.cuh"
 #include "rejection.cuh"
@@ -61,7 +61,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) CLUSTER_DIMS
 
   k = 0 < k && k < vocab_size ? k : EVERY_TOKEN;
   p = p >= 1.f ? ALL_MASS : fmaxf(p, 0.f);
-  // A list takes the leader long, and its helpers would keep waiting rows off the card meanwhile.
+  // A list takes the leader long, and its helpers would keep waiting rows off the GPU meanwhile.
   bool flat = looks_flat(middle_prob, row), in_the_way = CROWDED && k <= LISTED_TOKENS;
   bool by_candidates = flat && in_the_way && suits_candidates(first_prob, middle_prob, k);
   Leader leader = {flat && !in_the_way};

@@ -6,7 +6,7 @@
 #include "flat.cuh"
 #include "leader.cuh"
 
-constexpr float UNIT = 0x1p29f;  // of fixed-point mass, whose sums do not depend on their task
+constexpr float UNIT = 0x1p29f;  // of fixed-point mass, whose sums do not depend on their order
 
 struct LongList {
   static constexpr int HELD = 4;  // in each thread's registers, since a load takes long while other rows stream

@@ -17,14 +17,9 @@ def _load_groups(
 
 @triton.jit
 def summarise(
-    probs: tl.tensor,
-    row_stride: tl.tensor,
-    vocab_size: tl.tensor,
-    scratch: tl.tensor,
-    GROUPS: tl.constexpr,
-    GROUP: tl.constexpr,
-    TILE: tl.constexpr,
-) -> None:
+    probs: tl.tensor, row_stride: tl.tensor, vocab_size: tl.tensor, scratch: tl.tensor,
+    GROUPS: tl.constexpr, GROUP: tl.constexpr, TILE: tl.constexpr,
+) -> None:  # fmt: skip
     index = tl.program_id(0).to(tl.int64) // (GROUPS // TILE)
     groups = tl.program_id(0) % (GROUPS // TILE) * TILE + tl.arange(0, TILE)
     tile = _load_groups(probs + index * row_stride, groups, groups < GROUPS, vocab_size, GROUP)
@@ -56,14 +51,9 @@ def _below_cut(maxima: tl.tensor, k: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _measure_above(
-    row: tl.tensor,
-    vocab_size: tl.tensor,
-    scratch: tl.tensor,
-    live: tl.tensor,
-    bar: tl.tensor,
-    GROUP: tl.constexpr,
-    TILE: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor]:
+    row: tl.tensor, vocab_size: tl.tensor, scratch: tl.tensor, live: tl.tensor, bar: tl.tensor,
+    GROUP: tl.constexpr, TILE: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:  # fmt: skip
     """The number of tokens above the bar, and each group's sum of them. `live` marks the groups that have any."""
     groups = tl.arange(0, live.shape[0])
     sums, work_list = scratch + live.shape[0], scratch + 2 * live.shape[0]
@@ -86,21 +76,11 @@ def _measure_above(
 
 @triton.jit(do_not_specialize=["seed", "offset"])
 def draw(
-    probs: tl.tensor,
-    row_stride: tl.tensor,
-    vocab_size: tl.tensor,
-    top_k: tl.tensor,
-    top_p: tl.tensor,
-    scratch: tl.tensor,
-    samples: tl.tensor,
-    seed: tl.int64,
-    offset: tl.int64,
-    graph_seed: tl.tensor,
+    probs: tl.tensor, row_stride: tl.tensor, vocab_size: tl.tensor, top_k: tl.tensor, top_p: tl.tensor,
+    scratch: tl.tensor, samples: tl.tensor, seed: tl.int64, offset: tl.int64, graph_seed: tl.tensor,
     graph_offset: tl.tensor,
-    GROUPS: tl.constexpr,
-    GROUP: tl.constexpr,
-    TILE: tl.constexpr,
-) -> None:
+    GROUPS: tl.constexpr, GROUP: tl.constexpr, TILE: tl.constexpr,
+) -> None:  # fmt: skip
     """A token is kept when fewer than k tokens are larger, and those weigh at most p times top-k's survivors."""
     index = tl.program_id(0).to(tl.int64)
     row = probs + index * row_stride

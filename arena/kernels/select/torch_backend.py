@@ -14,6 +14,5 @@ def execute(call: Any) -> Tensor:
     keys = torch.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
     keys = keys.masked_fill(torch.arange(logits.shape[1], device=logits.device) >= lengths, -(1 << 31))
     columns = keys.topk(min(top_k, logits.shape[1])).indices
-    return torch.nn.functional.pad(
-        columns.masked_fill(columns >= lengths, -1), (0, top_k - columns.shape[1]), value=-1
-    ).int()
+    indices = columns.masked_fill(columns >= lengths, -1).int()
+    return torch.nn.functional.pad(indices, (0, top_k - columns.shape[1]), value=-1)

@@ -45,15 +45,10 @@ def _write_all(indices: tl.tensor, length: tl.tensor, k: tl.tensor) -> None:
 
 @triton.jit(do_not_specialize=["k"])
 def select_short(
-    logits: tl.tensor,
-    row_stride: tl.tensor,
-    step: tl.tensor,
-    seq_lens: tl.tensor,
-    next_n: tl.tensor,
-    k: tl.tensor,
+    logits: tl.tensor, row_stride: tl.tensor, step: tl.tensor, seq_lens: tl.tensor, next_n: tl.tensor, k: tl.tensor,
     indices: tl.tensor,
     BLOCK: tl.constexpr,
-) -> None:
+) -> None:  # fmt: skip
     """The row stays in registers, and each count settles one bit of the cut."""
     row = tl.program_id(0).to(tl.int64)
     length, columns = _length(seq_lens, next_n, row), tl.arange(0, BLOCK)
@@ -73,18 +68,10 @@ def select_short(
 
 @triton.jit(do_not_specialize=["k"])
 def select_long(
-    logits: tl.tensor,
-    row_stride: tl.tensor,
-    step: tl.tensor,
-    seq_lens: tl.tensor,
-    next_n: tl.tensor,
-    k: tl.tensor,
-    indices: tl.tensor,
-    state: tl.tensor,
-    chunks: tl.tensor,
-    BLOCK: tl.constexpr,
-    STAGE: tl.constexpr,
-) -> None:
+    logits: tl.tensor, row_stride: tl.tensor, step: tl.tensor, seq_lens: tl.tensor, next_n: tl.tensor, k: tl.tensor,
+    indices: tl.tensor, state: tl.tensor, chunks: tl.tensor,
+    BLOCK: tl.constexpr, STAGE: tl.constexpr,
+) -> None:  # fmt: skip
     """Stages 0 to 2 each count one digit, among the keys that match the earlier ones. Stage 3 writes the result."""
     row, start = (tl.program_id(0) // chunks).to(tl.int64), tl.program_id(0) % chunks * BLOCK
     length, columns = _length(seq_lens, next_n, row), start + tl.arange(0, BLOCK)

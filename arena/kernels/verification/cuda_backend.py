@@ -63,35 +63,16 @@ def _execute(launch: Launch, spread: bool, call: Any) -> tuple[Tensor, Tensor]:
     num_sampled = target.new_empty(requests, dtype=torch.int32)
     skips = None if call.watermarking_skip_mask is None else call.watermarking_skip_mask.bool()
     temperatures, draft_temperatures = (_dense(t, torch.float32) for t in (call.temperature, call.draft_temperature))
-    launch(
-        target=target,
-        target_stride=_stride(target, 0),
-        draft=draft,
-        slot_stride=_stride(draft, 0),
-        step_stride=_stride(draft, 1),
-        tokens=call.draft_sampled,
-        token_stride=_stride(call.draft_sampled, 0),
-        positions=call.pos,
-        position_stride=_stride(call.pos, 0),
-        bounds=_dense(call.cu_num_logits, torch.int32),
-        slots=_dense(call.idx_mapping, torch.int32),
-        temperatures=temperatures,
-        draft_temperatures=temperatures if draft_temperatures is None else draft_temperatures,
-        seeds=_dense(call.seed, torch.int64),
-        sampled=sampled,
-        num_sampled=num_sampled,
-        ballots=_ballots.of_stream(sampled, requests) if spread else None,
-        rates=_dense(call.synthetic_conditional_rates, torch.float32),
-        fp64=bool(call.use_fp64),
-        watermarking=_dense(call.watermarking, torch.bool),
-        contexts=contexts,
-        context_stride=_stride(contexts, 0),
-        word_stride=_stride(contexts, 1),
-        context_length=0 if contexts is None else contexts.shape[1],
-        skips=skips,
-        skip_stride=_stride(skips, 0),
-        watermark_key=call.watermark_key or 0,
-    )
+    drawn_at = temperatures if draft_temperatures is None else draft_temperatures
+    logits = target, _stride(target, 0), draft, _stride(draft, 0), _stride(draft, 1)
+    of_rows = call.draft_sampled, _stride(call.draft_sampled, 0), call.pos, _stride(call.pos, 0)
+    of_requests = _dense(call.cu_num_logits, torch.int32), _dense(call.idx_mapping, torch.int32)
+    of_slots = temperatures, drawn_at, _dense(call.seed, torch.int64)
+    results = sampled, num_sampled, _ballots.of_stream(sampled, requests) if spread else None
+    rules = _dense(call.synthetic_conditional_rates, torch.float32), bool(call.use_fp64)
+    context = contexts, _stride(contexts, 0), _stride(contexts, 1), 0 if contexts is None else contexts.shape[1]
+    watermark = _dense(call.watermarking, torch.bool), *context, skips, _stride(skips, 0), call.watermark_key or 0
+    launch(*logits, *of_rows, *of_requests, *of_slots, *results, *rules, *watermark)
     return sampled, num_sampled
 
 

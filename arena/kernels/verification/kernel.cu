@@ -2,7 +2,7 @@
 //
 // A cluster of blocks takes a request step by step. It streams a step's target row into a softmax of each group of
 // tokens, tests the draft, and stops at a rejection. It then draws the token, rereading a few groups. A few requests
-// would leave the card idle, so there each step has a cluster of its own, which assumes that the earlier ones accept.
+// would leave the GPU idle, so there each step has a cluster of its own, which assumes that the earlier ones accept.
 // No sum depends on the clusters, so no result depends on the batch.
 //
 // The launcher defines THREADS, RESIDENT (blocks on a multiprocessor), CLUSTER, WIDTH, DRAFT_WIDTH, STEPS (drafts + 1),

@@ -24,15 +24,10 @@ _lock = threading.Lock()  # so no other thread's launch may come between the two
 def execute(call: Any) -> tuple[Tensor, Tensor]:
     target, draft, contexts = call.target_logits, call.draft_logits, call.contexts
     rates, skips, watermarking = call.synthetic_conditional_rates, call.watermarking_skip_mask, call.watermarking
-    requests, steps, width, device = (
-        len(call.idx_mapping),
-        int(call.num_speculative_steps),
-        target.shape[1],
-        target.device,
-    )
+    requests, steps, width = len(call.idx_mapping), int(call.num_speculative_steps), target.shape[1]
     draft_temperature = call.temperature if call.draft_temperature is None else call.draft_temperature
-    sampled = torch.empty(requests, steps + 1, dtype=torch.int64, device=device)
-    num_sampled = torch.empty(requests, dtype=torch.int32, device=device)
+    sampled = target.new_empty(requests, steps + 1, dtype=torch.int64)
+    num_sampled = target.new_empty(requests, dtype=torch.int32)
     if requests == 0:
         return sampled, num_sampled
 
@@ -41,45 +36,23 @@ def execute(call: Any) -> tuple[Tensor, Tensor]:
     chunk = min(max(CHUNK_TOKENS // group, 1), groups)
     step_bytes = requests * width * sum(x.element_size() for x in (target, draft) if x is not None)
     early_exit = step_bytes >= EARLY_EXIT_BYTES and rates is None and not call.use_block_verification
-    common = {
-        "target": target,
-        "draft": draft,
-        "tokens": call.draft_sampled.contiguous(),
-        "bounds": call.cu_num_logits.contiguous(),
-        "positions": call.pos.contiguous(),
-        "slots": call.idx_mapping.contiguous(),
-        "temperatures": call.temperature.float().contiguous(),
-        "draft_temperatures": draft_temperature.float().contiguous(),
-        "seeds": call.seed.long().contiguous(),
-        "summaries": torch.empty(requests, padded_steps, 2, groups, dtype=torch.int64, device=device),
-        "progress": _progress.of_stream(target, requests * padded_steps) if early_exit else None,
-        "target_stride": target.stride(0),
-        "slot_stride": 0 if draft is None else draft.stride(0),
-        "step_stride": 0 if draft is None else draft.stride(1),
-        "WIDTH": width,
-        "DRAFT_WIDTH": width if draft is None else min(width, draft.shape[2]),
-        "STEPS": padded_steps,
-        "GROUPS": groups,
-        "GROUP": group,
-    }
+    summaries = sampled.new_empty(requests, padded_steps, 2, groups)
+    progress = _progress.of_stream(target, requests * padded_steps) if early_exit else None
+    indices = _dense(call.draft_sampled, call.cu_num_logits, call.pos, call.idx_mapping)
+    of_slots = _dense(call.temperature.float(), draft_temperature.float(), call.seed.long())
+    strides = target.stride(0), *((0, 0) if draft is None else draft.stride()[:2])
+    common = target, draft, *indices, *of_slots, summaries, progress, *strides
+    layout = width, width if draft is None else min(width, draft.shape[2]), padded_steps, groups, group
+    context_layout = ((0, 0), 0) if contexts is None else (contexts.stride(), contexts.shape[1])
+    watermark = contexts, *_dense(watermarking, skips), *context_layout, signed(call.watermark_key or 0)
+    rules = steps, bool(call.use_block_verification), bool(call.use_fp64), PROPOSALS
     programs = (steps + 1) * requests * triton.cdiv(width, chunk * group)
     with _lock:
-        summarise[(programs,)](requests=requests, CHUNK=chunk, num_warps=SUMMARISE_WARPS, **common)
-        decide[(requests,)](
-            sampled=sampled,
-            num_sampled=num_sampled,
-            rates=None if rates is None else rates.contiguous(),
-            contexts=contexts,
-            watermarking=None if watermarking is None else watermarking.contiguous(),
-            skips=None if skips is None else skips.contiguous(),
-            context_strides=(0, 0) if contexts is None else contexts.stride(),
-            context_length=0 if contexts is None else contexts.shape[1],
-            watermark_key=signed(call.watermark_key or 0),
-            MOST_DRAFTS=steps,
-            BLOCK_RULE=bool(call.use_block_verification),
-            FP64=bool(call.use_fp64),
-            PROPOSALS=PROPOSALS,
-            num_warps=DECIDE_WARPS,
-            **common,
-        )
+        summarise[(programs,)](*common, requests, *layout, chunk, num_warps=SUMMARISE_WARPS)
+        outputs = sampled, num_sampled
+        decide[(requests,)](*common, *outputs, *_dense(rates), *watermark, *layout, *rules, num_warps=DECIDE_WARPS)
     return sampled, num_sampled
+
+
+def _dense(*tensors: Tensor | None) -> list[Tensor | None]:
+    return [None if tensor is None else tensor.contiguous() for tensor in tensors]

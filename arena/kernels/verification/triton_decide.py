@@ -17,39 +17,14 @@ def _at(values: tl.tensor, step: tl.tensor) -> tl.tensor:
 
 @triton.jit(do_not_specialize=["context_length", "watermark_key"])
 def decide(
-    target: tl.tensor,
-    draft: tl.tensor,
-    tokens: tl.tensor,
-    bounds: tl.tensor,
-    positions: tl.tensor,
-    slots: tl.tensor,
-    temperatures: tl.tensor,
-    draft_temperatures: tl.tensor,
-    seeds: tl.tensor,
-    summaries: tl.tensor,
-    progress: tl.tensor,
-    target_stride: tl.int64,
-    slot_stride: tl.int64,
-    step_stride: tl.int64,
-    sampled: tl.tensor,
-    num_sampled: tl.tensor,
-    rates: tl.tensor,
-    contexts: tl.tensor,
-    watermarking: tl.tensor,
-    skips: tl.tensor,
-    context_strides: tl.tuple,
-    context_length: tl.int32,
-    watermark_key: tl.int64,
-    WIDTH: tl.constexpr,
-    DRAFT_WIDTH: tl.constexpr,
-    STEPS: tl.constexpr,
-    GROUPS: tl.constexpr,
-    GROUP: tl.constexpr,
-    MOST_DRAFTS: tl.constexpr,
-    BLOCK_RULE: tl.constexpr,
-    FP64: tl.constexpr,
-    PROPOSALS: tl.constexpr,
-) -> None:
+    target: tl.tensor, draft: tl.tensor, tokens: tl.tensor, bounds: tl.tensor, positions: tl.tensor,
+    slots: tl.tensor, temperatures: tl.tensor, draft_temperatures: tl.tensor, seeds: tl.tensor, summaries: tl.tensor,
+    progress: tl.tensor, target_stride: tl.int64, slot_stride: tl.int64, step_stride: tl.int64, sampled: tl.tensor,
+    num_sampled: tl.tensor, rates: tl.tensor, contexts: tl.tensor, watermarking: tl.tensor, skips: tl.tensor,
+    context_strides: tl.tuple, context_length: tl.int32, watermark_key: tl.int64,
+    WIDTH: tl.constexpr, DRAFT_WIDTH: tl.constexpr, STEPS: tl.constexpr, GROUPS: tl.constexpr, GROUP: tl.constexpr,
+    MOST_DRAFTS: tl.constexpr, BLOCK_RULE: tl.constexpr, FP64: tl.constexpr, PROPOSALS: tl.constexpr,
+) -> None:  # fmt: skip
     request, step, group = tl.program_id(0).to(tl.int64), tl.arange(0, STEPS), tl.arange(0, GROUPS)
     first, end = tl.load(bounds + request).to(tl.int64), tl.load(bounds + request + 1)
     slot = tl.load(slots + request).to(tl.int64)
@@ -58,11 +33,8 @@ def decide(
     all_summaries = summaries + step[:, None] * 2 * GROUPS + group
     target_groups = load_groups(all_summaries, group * GROUP < WIDTH)
     drafts = tl.load(tokens + first + step + 1, mask=first + step + 1 < end, other=-1).to(tl.int32)
-    temperature, seed, position = (
-        tl.load(temperatures + slot),
-        tl.load(seeds + slot),
-        tl.load(positions + first).to(tl.int64),
-    )
+    temperature, seed = tl.load(temperatures + slot), tl.load(seeds + slot)
+    position = tl.load(positions + first).to(tl.int64)
     greedy = temperature == 0
     inverse_temperature = 1 / tl.where(greedy, 1.0, tl.load(draft_temperatures + slot))
     if progress is not None:
@@ -88,9 +60,8 @@ def decide(
         start = tl.min(tl.where(target_groups[0] == target_sums[0][:, None], group, GROUPS), 1) * GROUP
         columns = start[:, None] + tl.arange(0, GROUP)
         present = (columns < WIDTH) & (step <= count)[:, None]
-        values = tl.load(
-            target + step[:, None].to(tl.int64) * target_stride + columns, mask=present, other=MINUS_INFINITY
-        )
+        places = step[:, None].to(tl.int64) * target_stride + columns
+        values = tl.load(target + places, mask=present, other=MINUS_INFINITY)
         best = tl.min(tl.where(present & (values.to(tl.float32) == target_sums[0][:, None]), columns, WIDTH - 1), 1)
         accepts = drafts == best
     if rates is not None:

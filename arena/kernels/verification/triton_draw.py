@@ -38,15 +38,9 @@ def _probabilities(rows: tl.tuple, tokens: tl.tensor, WIDTH: tl.constexpr) -> tl
 
 @triton.jit
 def by_proposals(
-    rows: tl.tuple,
-    groups: tl.tuple,
-    rho: tl.tensor,
-    key: tl.tuple,
-    rounds: tl.int32,
-    WIDTH: tl.constexpr,
-    GROUP: tl.constexpr,
-    PROPOSALS: tl.constexpr,
-) -> tl.tensor:
+    rows: tl.tuple, groups: tl.tuple, rho: tl.tensor, key: tl.tuple, rounds: tl.int32,
+    WIDTH: tl.constexpr, GROUP: tl.constexpr, PROPOSALS: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     """A token, FAILED, or UNDECIDED after all `rounds`. Each proposal rereads one group."""
     proposal = tl.arange(0, PROPOSALS)
     group_masses = (groups[1] * tl.exp(groups[0] - rows[1][0]))[None, :]
@@ -74,10 +68,8 @@ def by_full_pass(
     """The same outcome by the definition, with Gumbel noise for every token."""
     lanes = tl.arange(0, 1024)
     mass = tl.zeros(lanes.shape, tl.float32)
-    best, fallback_best = (
-        tl.full(lanes.shape, MINUS_INFINITY, tl.float64),
-        tl.full(lanes.shape, MINUS_INFINITY, tl.float64),
-    )
+    best = tl.full(lanes.shape, MINUS_INFINITY, tl.float64)
+    fallback_best = tl.full(lanes.shape, MINUS_INFINITY, tl.float64)
     winner, fallback_winner = lanes * 0, lanes * 0
     for start in range(0, WIDTH, 1024):
         tokens = start + lanes

@@ -50,28 +50,14 @@ def _store_groups(summaries: tl.tensor, logits: tl.tensor, scale: tl.tensor) -> 
 
 @triton.jit
 def summarise(
-    target: tl.tensor,
-    draft: tl.tensor,
-    tokens: tl.tensor,
-    bounds: tl.tensor,
-    positions: tl.tensor,
-    slots: tl.tensor,
-    temperatures: tl.tensor,
-    draft_temperatures: tl.tensor,
-    seeds: tl.tensor,
+    target: tl.tensor, draft: tl.tensor, tokens: tl.tensor, bounds: tl.tensor, positions: tl.tensor,
+    slots: tl.tensor, temperatures: tl.tensor, draft_temperatures: tl.tensor, seeds: tl.tensor,
     summaries: tl.tensor,  # [requests, STEPS, target or draft, GROUPS]
     progress: tl.tensor,  # [requests, STEPS]: the chunks done, or -1 once the step's draft is rejected
-    target_stride: tl.int64,
-    slot_stride: tl.int64,
-    step_stride: tl.int64,
-    requests: tl.int32,
-    WIDTH: tl.constexpr,
-    DRAFT_WIDTH: tl.constexpr,
-    STEPS: tl.constexpr,
-    GROUPS: tl.constexpr,
-    GROUP: tl.constexpr,
+    target_stride: tl.int64, slot_stride: tl.int64, step_stride: tl.int64, requests: tl.int32,
+    WIDTH: tl.constexpr, DRAFT_WIDTH: tl.constexpr, STEPS: tl.constexpr, GROUPS: tl.constexpr, GROUP: tl.constexpr,
     CHUNK: tl.constexpr,  # groups a program
-) -> None:
+) -> None:  # fmt: skip
     chunks: tl.constexpr = (WIDTH + CHUNK * GROUP - 1) // (CHUNK * GROUP)
     chunk, request = tl.program_id(0) % chunks, (tl.program_id(0) // chunks % requests).to(tl.int64)
     step = tl.program_id(0) // chunks // requests
@@ -118,15 +104,9 @@ def summarise(
 
 @triton.jit
 def _log_probability_of(
-    row: tl.tensor,
-    scale: tl.tensor,
-    token: tl.tensor,
-    summaries: tl.tensor,
-    greedy: tl.tensor,
-    WIDTH: tl.constexpr,
-    GROUPS: tl.constexpr,
-    GROUP: tl.constexpr,
-) -> tl.tensor:
+    row: tl.tensor, scale: tl.tensor, token: tl.tensor, summaries: tl.tensor, greedy: tl.tensor,
+    WIDTH: tl.constexpr, GROUPS: tl.constexpr, GROUP: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     group = tl.arange(0, GROUPS)
     top, log_total = whole_row(load_groups(summaries + group, group * GROUP < WIDTH), scale)
     logit = tl.load(row + token, mask=(token >= 0) & (token < WIDTH), other=MINUS_INFINITY)
