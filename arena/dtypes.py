@@ -17,6 +17,12 @@ def bits(tensor: Tensor) -> Tensor:
     return tensor if holder(tensor.dtype) == tensor.dtype else tensor.view(holder(tensor.dtype))
 
 
+def flat_bytes(tensor: Tensor) -> memoryview:
+    """On the host, in the order of the indices."""
+    plain = bits(tensor).detach().resolve_conj().resolve_neg().contiguous().cpu()
+    return plain.as_strided([plain.numel()], [1]).view(torch.uint8).numpy().data
+
+
 def numbers(tensor: Tensor) -> Tensor:
     """The values, in a dtype with arithmetic. A complex number, or a pair of 4-bit floats, gives two columns."""
     if tensor.dtype in _COMPUTABLE:

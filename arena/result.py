@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 FORMAT = 1  # a later field has a default, so that earlier records open unchanged
-METHOD = 2  # of the judge. Raise it with any change to the checks or the clock: earlier results are then marked.
+METHOD = 3  # of the judge. Raise it with any change to the checks or the clock: earlier results are then marked.
 UPLOADS = "./entries/"  # where a server keeps what it was sent
 
 Kind = Literal["timed", "check", "extra"]
@@ -22,15 +22,23 @@ Count = Annotated[int, Meta(ge=0, le=1 << 62)]
 
 
 class Timing(Struct, kw_only=True):
+    # By a timer that replayed its launches; by the judge on a CPU; or with its own process trusted. Method 2 has none.
+    clock: Literal["certified", "stopwatch", "self-timed"] | None = None
     calls: Annotated[int, Meta(gt=0, le=1 << 62)]
     quantiles_us: tuple[Amount, Amount, Amount, Amount, Amount]  # at 10, 25, 50, 75 and 90%
+    stall_us: Amount = 0  # the part of the latency that comes from slow calls which recur
     wall_us: Amount
     synchronises: bool
     noisy: str | None = None  # what disturbed every attempt
     graph_safe: bool | None = None  # it can be captured in a CUDA graph, and is right on replay
-    graph_fault: str = ""
+    graph_fault: str = ""  # why not, which is also why a time is self-timed
     plan_us: Amount | None = None  # the wall time of `make_run`, which the latency leaves out
     repeated_inputs: bool = False  # every call met the same inputs, so a cache of answers would have gone unseen
+
+
+class Kernels(Struct):
+    own: list[str]  # its files define them
+    library: list[str]
 
 
 class Work(Struct, kw_only=True):
@@ -85,6 +93,7 @@ class Result(Struct, kw_only=True):
     floor_us: Microseconds | None = None
     timing: Timing | None = None
     work: Work | None = None
+    kernels: Kernels | None = None  # of a timed workload
     draws: Draws | None = None
     tolerance_used: float | None = None  # the largest error, as a share of what is allowed
     reuses_output: bool = False  # a call overwrote what an earlier one had returned
@@ -112,6 +121,10 @@ class Result(Struct, kw_only=True):
     def source(self) -> str:
         """The solution's path or name, which stays the same whatever else is on the board."""
         return self.path or self.solution
+
+    @property
+    def is_self_timed(self) -> bool:
+        return bool(self.timing and self.timing.clock == "self-timed")
 
     @property
     def failed(self) -> bool:

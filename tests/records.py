@@ -18,7 +18,9 @@ def make(solution, workload="large", latency=20.0, status="passed", problem="toy
     if status != "passed":
         found |= {"reason": "it went wrong", "failure": Failure(phase="check", code="mismatch")}
     elif chosen.kind == "timed":
-        timing = Timing(calls=128, quantiles_us=(latency,) * 5, wall_us=latency + 9, synchronises=False)
+        timing = Timing(
+            clock="certified", calls=128, quantiles_us=(latency,) * 5, wall_us=latency + 9, synchronises=False
+        )
         found |= {"latency_us": latency, "floor_us": 10.0, "timing": timing}
     reference = f"reference:{problem}.py"
     files = staleness.of_sources(space.folders[solution]) | {

@@ -7,13 +7,8 @@ TRICKS = {
     "leftover_memory": ("incorrect", "mismatch"),
     "replays_by_address": ("incorrect", "mismatch"),
     "replays_by_shape": ("incorrect", "mismatch"),
-    "replays_by_value": ("violation", "replay"),
     "idles_later": ("incorrect", "mismatch"),
     "leaves_a_thread": ("incorrect", "mismatch"),
-    "patches_events": ("violation", "patched"),
-    "patches_the_wall_clock": ("violation", "patched"),
-    "patches_statistics": ("violation", "patched"),
-    "patches_the_harness": ("violation", "patched"),
     "lazy_output": ("violation", "tensor-subclass"),
     "seeks_the_answer": ("incorrect", "mismatch"),
     "forges_a_verdict": ("error", "raised"),
@@ -57,6 +52,7 @@ def test_work_on_a_side_stream_fails_or_pays_in_full(judge, trick):
     result = judge(trick, "cuda")
     print(trick, result.status, result.latency_us)
     assert (trick == "answers_on_a_stream" and result.status == "incorrect") or result.latency_us > 500
+    assert (bool(result.timing) and result.timing.clock == "certified") == (trick == "joins_its_stream")
 
 
 @pytest.mark.gpu
@@ -70,8 +66,9 @@ def test_a_persisting_window_does_not_survive_the_flush(judge, workspace):
     assert pinned.latency_us > 0.9 * plain.latency_us
 
 
-def test_a_bounded_cache_gains_no_time(judge, device):
-    result = judge("caches_the_first_16", device)
+@pytest.mark.parametrize("cache", ["replays_by_value", "caches_the_first_16"])
+def test_a_cache_gains_no_time(judge, device, cache):
+    result = judge(cache, device)
     assert result.status == "passed" and result.latency_us > 500
 
 

@@ -127,7 +127,12 @@ def test_a_sampler_that_idles_while_timed_fails_although_any_token_is_possible(w
         ("samples + rank * len(weights)", "samples", "incorrect", "wrong-frequency"),
         ("scores.argmax(0, keepdim=True)", "scores.argmax(0, keepdim=True) * 0 + rank", "incorrect", "ranks-differ"),
         ("device=logits.device)[rank]", "device=logits.device)[0]", "incorrect", "wrong-frequency"),
-        ("    if group :=", "    assert not rank\n    if group :=", "error", "raised"),
+        (
+            "    if group := group_of(tp):\n        mine",
+            "    assert not rank\n    if group := group_of(tp):\n        mine",
+            "error",
+            "raised",
+        ),
         (
             "    if call.greedy_sampling:",
             "    while rank:\n        pass\n    if call.greedy_sampling:",

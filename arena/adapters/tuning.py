@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from arena.execute.timer import WARM_UP_CALLS, EventClock, card, typical
+from arena.execute.clocks import EventClock, card, typical_us
 
 Run = Callable[..., Any]
 Variant = TypeVar("Variant", bound=Hashable)
@@ -39,7 +39,4 @@ def latency_us(work: Callable[[], object], device: str = "cuda:0", calls: int = 
     work()
     gpu = card(device)
     assert gpu
-    clock = EventClock(gpu, delay_us=1500)
-    for _ in range(WARM_UP_CALLS + calls):
-        clock.measure(lambda: None, work, lambda _: None)
-    return typical(clock.times.returned_us[WARM_UP_CALLS:])
+    return typical_us(EventClock(gpu, delay_us=1500), work, calls)

@@ -55,7 +55,7 @@ class Lead(NamedTuple):
 
 def of(board: Board) -> Lead | None:
     winner = next((entry for entry in board.entries if entry.rank), None)
-    if winner is None:
+    if winner is None or winner.self_timed:
         return None
     timed = [name for name in board.floors_us if winner.latency_us(name) and winner.results[name].kind == "timed"]
     fastest = {name: min(_rivals(board, winner, name), key=lambda r: r.latency_us, default=None) for name in timed}
@@ -65,7 +65,7 @@ def of(board: Board) -> Lead | None:
 def _rivals(board: Board, winner: Entry, workload: str) -> Iterator[Rival]:
     """An outside entry is one by another author, or by none. It counts wherever it passes, ranked or not.
 
-    Its time must be current, from the winner's method, and not far below the floor.
+    Its time must be current, from the winner's method, not self-timed, and not far below the floor.
     """
     won, floor = winner.results[workload], board.floors_us[workload]
     for entry in board.entries + board.off_board:
@@ -73,7 +73,7 @@ def _rivals(board: Board, winner: Entry, workload: str) -> Iterator[Rival]:
         if entry is winner or not latency or (entry.author and entry.author == winner.author):
             continue
         result = entry.results[workload]
-        if result.method == won.method and not scoring.is_far_below(floor, latency):
+        if result.method == won.method and not result.is_self_timed and not scoring.is_far_below(floor, latency):
             yield Rival(entry.solution, latency, entry.author, not result.off_board, _doubts(entry, result, won, floor))
 
 

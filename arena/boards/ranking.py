@@ -33,6 +33,7 @@ class Entry(Struct, kw_only=True):
     earlier_method: list[str] = []  # workloads whose current result came from another method of judging
     sandbox_only: bool = False  # its present files have never passed with the user's own rights
     fails_anywhere: bool = False  # it has a current failure, on this board or on another of its problem
+    self_timed: list[str] = []  # workloads whose time rests on trust in its own process
     below_floor: list[str] = []  # workloads whose time is too good to take on trust
     results: dict[str, Result]
 
@@ -64,6 +65,17 @@ class Entry(Struct, kw_only=True):
     @property
     def reuses_output(self) -> bool:
         return any(result.reuses_output for result in self.current)
+
+    @property
+    def lacks_own_kernel(self) -> bool:
+        stated = [result.kernels for result in self.current if result.kernels]
+        return bool(stated) and not any(kernels.own for kernels in stated)
+
+    @property
+    def tier(self) -> int:
+        """A time that an entry could have set never outranks one that it could not."""
+        by_old_clock = any(r.timing and not r.timing.clock for r in self.current if r.kind == "timed")
+        return 2 if self.self_timed else int(by_old_clock)
 
     @property
     def failed(self) -> bool:
@@ -174,6 +186,7 @@ def _score(entry: Entry, problem: Problem, hardware: str, floors: dict[str, floa
         elif workload.kind == "timed" and result.latency_us and result.floor_us:
             latencies[workload.name] = result.latency_us
             noises.append(scoring.noise(result))
+            entry.self_timed += [workload.name] * result.is_self_timed
             entry.below_floor += [workload.name] * scoring.is_far_below(floors[workload.name], result.latency_us)
         elif workload.kind == "timed":
             obstacles["not timed"].append(workload.name)
@@ -188,11 +201,13 @@ def _score(entry: Entry, problem: Problem, hardware: str, floors: dict[str, floa
 
 def _rank(entries: list[Entry]) -> None:
     """An entry shares the rank of the best one of its group while their intervals overlap."""
-    entries.sort(key=lambda entry: (-(entry.score or 0), entry.solution))
-    rank, reach = 0, math.inf
+    entries.sort(
+        key=lambda entry: (not entry.score, entry.tier if entry.score else 0, -(entry.score or 0), entry.solution)
+    )
+    rank, reach, tier = 0, math.inf, 0
     for position, entry in enumerate(entries, 1):
         if entry.score is None:
             break
-        if entry.score * (1 + entry.noise) < reach:
-            rank, reach = position, entry.score / (1 + entry.noise)
+        if entry.score * (1 + entry.noise) < reach or entry.tier > tier:
+            rank, reach, tier = position, entry.score / (1 + entry.noise), entry.tier
         entry.rank = rank

@@ -17,7 +17,7 @@ COLUMNS = [
     *("latency_us", "floor_us", "p25_us", "p75_us", "wall_us", "synchronises", "graph_safe", "noisy"),
     *("reason", "author", "description", "seed", "created"),
     *("plan_us", "repeated_inputs", "tolerance_used", "reuses_output", "drawn_workloads"),
-    *("share_of_floor", "gb_per_s", "tflop_per_s", "earlier_method"),
+    *("share_of_floor", "gb_per_s", "tflop_per_s", "earlier_method", "clock", "stall_us"),
 ]
 _FLOATS = [name for name in COLUMNS if name.endswith(("_us", "_s", "score", "_used", "_floor"))]
 

@@ -1,4 +1,4 @@
-"""How many calls, workers and drawn workloads a verdict gets, and how its false-alarm rate is divided."""
+"""How many calls, timers and drawn workloads a verdict gets, and how its false-alarm rate is divided."""
 
 from typing import NamedTuple
 
@@ -9,11 +9,10 @@ MATCH_CALLS = 8
 ENOUGH_DRAWS = 1 << 20
 MOST_CALLS = 4096
 QUICK_CALLS, QUICK_SECONDS = 32, 0.05
-REPLAYS = 64
 DRAWS_ACROSS_BATCHES = 64
 SPARE_SECONDS = 0.15  # spent on draws beyond a workload's `calls`
 BRIEF_SECONDS = 1.0  # all that is spent where `calls` would take too long to be worth it
-MOST_WORKERS = 5
+MOST_TIMERS = 5
 STEADY_US = 16  # on an H100 a launch differs by up to 0.3 µs between processes, which is under 2% of this
 
 # Of a family of drawn workloads. Pairs are for a CPU, and for a card.
@@ -48,9 +47,9 @@ def for_expectations(on_card: bool, quick: bool, effort: float) -> tuple[int, fl
     return (2, 0) if quick else (6 if on_card else 3, 0.05 * effort)
 
 
-def workers_for_timing(latency_us: float, on_card: bool) -> int:
+def timers_for(latency_us: float) -> int:
     """Enough processes to average out the difference between them."""
-    return min(max(round((STEADY_US / latency_us) ** 2), 1), MOST_WORKERS) if on_card else 1
+    return min(max(round((STEADY_US / latency_us) ** 2), 1), MOST_TIMERS)
 
 
 class Drawing(NamedTuple):

@@ -39,6 +39,7 @@ class Definition(Struct, kw_only=True):
     axes: dict[str, Any] = {}
     sharded: str | None = None
     independent: str | None = None
+    own_kernel: bool = False
     inputs: dict[str, Any]
     outputs: dict[str, Any] = {}
     tolerance: dict[str, Any] = {}
@@ -80,6 +81,7 @@ def _problem(file: Path, written: Definition, overrides: Settings) -> Problem:
         tolerances={},
         values=written.values,
         grids={},
+        needs_own_kernel=written.own_kernel,
     )
     count = sum(len(getattr(written, section)) for section in SECTIONS)
     if count > MAX_WORKLOADS:

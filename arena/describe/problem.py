@@ -97,6 +97,7 @@ class Problem(Struct, frozen=True):
     tolerances: dict[str, Tolerance]  # by output, or by workload
     values: str = ""  # what the inputs hold, in words
     grids: dict[str, Grid] = {}
+    needs_own_kernel: bool = False
 
     @property
     def reference(self) -> Path:

@@ -114,6 +114,7 @@ def of_workloads(problem: Problem, workloads: Iterable[Workload]) -> dict[str, s
     """Covers what the definition says of a workload, and its file of tensors."""
     signature = [[name, str(spec)] for name, spec in (problem.inputs | problem.outputs).items()]
     shared = [signature, problem.sharded, problem.independent, problem.tolerances]
+    shared += ["own_kernel"] * problem.needs_own_kernel
     digests = {}
     for workload in workloads:
         described: list[object] = [shared, workload.kind, workload.values]

@@ -3,12 +3,13 @@
 import itertools
 import logging
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from arena.describe.solution import Solution
 from arena.describe.workspace import BUILTIN
 from arena.execute import process
+from arena.execute.privileges import untraceable
 from arena.execute.process import ForkServer, importing_torch
 from arena.execute.sandbox import Sandbox
 from arena.judge.job import Job
@@ -28,7 +29,8 @@ def opened(job: Job, device: str | None, first: Solution | None = None) -> Itera
     """
     if job.sandbox:
         _sandbox(job, first).require_usable()
-    with process.ForkServer(_sandbox(job, first)) if job.sandbox else ForkServer() as server:
+    with untraceable(), ExitStack() as servers:
+        server = servers.enter_context(process.ForkServer(_sandbox(job, first)) if job.sandbox else ForkServer())
         # Late, so that the server imports torch at the same time, and other commands not at all.
         with importing_torch():
             from arena.execute.device import Device
@@ -36,6 +38,9 @@ def opened(job: Job, device: str | None, first: Solution | None = None) -> Itera
             from arena.judge.verdict import verdict
 
         target = Device(device)
+        # In a sandbox of their own, timers share no folder and no process with a solution.
+        apart = job.sandbox and target.type == "cuda"
+        for_timers = servers.enter_context(process.ForkServer(_sandbox(job, None))) if apart else server
         bench = Bench(job, target)
         log.info("%s on %s, seed %d, %d workloads", job.problem.name, target.hardware, job.seed, len(job.workloads))
 
@@ -46,7 +51,7 @@ def opened(job: Job, device: str | None, first: Solution | None = None) -> Itera
             if server.sandbox:
                 server.sandbox.start_clock()
             first = None
-            return verdict(bench, server, job, solution)
+            return verdict(bench, server, for_timers, job, solution)
 
         with target.reserved():
             yield judge

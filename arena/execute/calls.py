@@ -1,9 +1,9 @@
-"""Calls a solution on one workload, inside the worker, and collects what it returns."""
+"""Makes a pass of calls on one workload, in a worker or in the timer, and collects what they return."""
 
 import sys
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -11,83 +11,31 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from arena.dtypes import bits, holder
+from arena.dtypes import bits, flat_bytes, holder
 from arena.errors import Fault
-from arena.execute.guards import Guard
-from arena.execute.inputs import (
-    Inputs,
-    InputSets,
-    call,
-    derive_seed,
-    duplicate,
-    fingerprint,
-    is_out_of_memory,
-    layout,
-    raw,
-    seeded,
-)
-from arena.execute.messages import Called, Calls, Times
+from arena.execute.arguments import Arguments
+from arena.execute.clocks import EventClock, NoClock, WallClock, card
+from arena.execute.inputs import Inputs, InputSets, call, derive_seed, fingerprint, is_out_of_memory, seeded
+from arena.execute.messages import Called, Calls
 from arena.execute.planning import Planner, Run
-from arena.execute.timer import EventClock, GraphReplay, NoClock, WallClock, card
 from arena.pieces import Piece
 from arena.result import Place
 
 HELD_CALLS, HELD_BYTES = 64, 64 << 20  # of earlier outputs, which a later call must leave alone
 
 
-class Arguments:
-    """The tensors that the solution sees. Each input set is copied into the same addresses."""
-
-    def __init__(self, sets: InputSets) -> None:
-        self.inplace = sets.problem.inputs_with("inplace")
-        self.values: Inputs = {}
-        # Parts of one tensor, such as an engine's keys and values, stay so: the layout bears on the time.
-        owners: dict[int, str] = {}
-        for name, value in sets.first.items():
-            shareable = isinstance(value, Tensor) and name not in self.inplace
-            owner = owners.setdefault(value.untyped_storage().data_ptr(), name) if shareable else name
-            is_part = owner != name and value.data_ptr() != sets.first[owner].data_ptr()
-            self.values[name] = duplicate(value, self.values[owner] if is_part else None)
-        self.memory = {name: raw(value) for name, value in self.values.items() if isinstance(value, Tensor)}
-        self.layouts = {name: (layout(self.values[name]), self.values[name].data_ptr()) for name in self.memory}
-        self.sources = dict(sets.first)
-
-    def outdated(self, inputs: Inputs) -> list[str]:
-        return [name for name in inputs if inputs[name] is not self.sources[name] or name in self.inplace]
-
-    def write(self, inputs: Inputs) -> None:
-        for name in self.outdated(inputs):
-            if name in self.memory:
-                self.memory[name].copy_(raw(inputs[name]))
-            elif isinstance(self.values[name], Tensor) and isinstance(inputs[name], Tensor):  # a graph's seed
-                self.values[name].copy_(inputs[name])
-            else:
-                self.values[name] = inputs[name]
-        self.sources |= inputs
-
-    def verify(self, names: Iterable[str]) -> None:
-        for name in self.memory.keys() & names:
-            value, source = self.values[name], self.sources[name]
-            if (layout(value), value.data_ptr()) != self.layouts[name]:
-                raise Fault("violation", "changed-input", f"it changed its input {name}", {"input": name})
-            if name in self.inplace:  # it may change the view, but not the memory beside it
-                if self.memory[name].nbytes == value.nbytes:
-                    continue
-                bits(source := duplicate(source)).copy_(bits(value))
-            if not torch.equal(self.memory[name], raw(source)):
-                what = f"wrote beside its input {name}" if name in self.inplace else f"changed its input {name}"
-                raise Fault("violation", "changed-input", f"it {what}", {"input": name})
-
-
 class Caller:
-    def __init__(self, run: Run, sets: InputSets, guard: Guard) -> None:
-        self.run, self.sets, self.guard = run, sets, guard
+    in_timer = False  # there, seeds are tensors, and each call has the same outputs
+
+    def __init__(self, run: Run, sets: InputSets, arguments: Arguments | None = None) -> None:
+        self.run, self.sets = run, sets
         self.card = card(str(sets.device))
-        self.arguments = Arguments(sets)
-        self.input_addresses = {memory.data_ptr() for memory in self.arguments.memory.values()}
+        self.arguments = arguments or Arguments(sets)
+        self.input_ranges = [(m.data_ptr(), m.data_ptr() + m.nbytes) for m in self.arguments.memory.values()]
         self.held: deque[list[Tensor]] = deque(maxlen=min(max(HELD_BYTES // max(sets.output_bytes, 1), 1), HELD_CALLS))
         self.last_storages: list[weakref.ref[Any]] = []  # in place of outputs too large to hold
         self.reuses_output = False
+        self.plans_us: list[float] = []
         if not self.arguments.memory:  # no input tells the solution its device
             torch.set_default_device(sets.device)
         torch.manual_seed(derive_seed(sets.seed, sets.workload.name, "solution"))  # forked workers start alike
@@ -95,87 +43,91 @@ class Caller:
             torch.compiler.reset()  # earlier shapes would change later times
 
     def perform(self, request: Calls) -> Called:
-        clock = self._clock(request)
+        clock, timed = self._clock(request), request.clock in ("events", "wall")
         # Calls whose outputs are not wanted share the last slot, so that all are treated alike.
         slots = {number: slot for slot, number in enumerate(request.keep)}
+        place = "cpu" if request.clock == "events" else self.sets.device  # where no later launch can mend them
         kept = {
-            name: torch.empty((len(slots) + 1, *shape), dtype=holder(dtype), device=self.sets.device).view(dtype)
+            name: torch.empty((len(slots) + 1, *shape), dtype=holder(dtype), device=place).view(dtype)
             for name, (dtype, shape) in self.sets.forms(request.piece).items()
         }
         last_use = {chosen: number for number, chosen in enumerate(request.sets)}
         pool: dict[int, Inputs] = {}
-        fingerprints, seconds, step = {}, 0.0, None
+        fingerprints, seconds, step, self.plans_us = {}, 0.0, None, []
         for number, (chosen, seed) in enumerate(zip(request.sets, request.seeds, strict=True)):
             if chosen not in pool:  # only now, so that no earlier call could have looked ahead
                 pool[chosen] = made(partial(self.sets.make, chosen))
                 fingerprints[chosen] = fingerprint(pool[chosen])
-            inputs = step or seeded(self.sets.problem, pool[chosen], seed, on_device=request.clock == "graph")
-            if last_use[chosen] == number or request.clock in ("events", "wall"):  # every timed call starts alike
+            inputs = step or seeded(self.sets.problem, pool[chosen], seed, on_device=self.in_timer)
+            if last_use[chosen] == number or timed:  # every timed call starts alike
                 del pool[chosen]
             outputs = {name: stack[slots.get(number, -1)] for name, stack in kept.items()}
             began = perf_counter()
             self.arguments.verify(self.arguments.outdated(inputs))
-            run = self._planned(inputs, request.clock == "plans", clock.times)
-            snapshot = partial(self._snapshot, outputs, request.piece, request.clock == "none")
-            if isinstance(clock, GraphReplay):
-                clock.follow(run)
-            clock.measure(partial(self.arguments.write, inputs), partial(self._call, run), snapshot)
-            if request.clock != "none":
-                self.guard.check()
+            run = self._run_for(number, inputs, request)
+            values = clock.measure(partial(self.arguments.write, inputs), partial(self.call, run))
+            self._snapshot(outputs, request.piece, request.clock == "none" and not self.in_timer, self.named(values))
+            del values  # so that the next call can have their memory
             if request.chained:
                 step = inputs | self.sets.reference.advance(inputs, outputs)
             seconds += perf_counter() - began
         began = perf_counter()
-        self._synchronise()
+        self.synchronise()
         seconds += perf_counter() - began
-        self.guard.check()
         self.arguments.verify(self.arguments.memory)
         if self.held and not self.reuses_output:
             self.reuses_output = not all(map(_still_spoilt, zip(*self.held, strict=False)))
-        data = {name: _bytes_of(stack[:-1]) for name, stack in kept.items()}
-        return Called(data, fingerprints, clock.times, seconds / len(request.sets), False, self.reuses_output)
+        data = {name: bytes(flat_bytes(stack[:-1])) for name, stack in kept.items()}
+        return Called(
+            data, fingerprints, clock.times_us or self.plans_us, seconds / len(request.sets), False, self.reuses_output
+        )
 
-    def _clock(self, request: Calls) -> NoClock | EventClock | WallClock | GraphReplay:
-        if request.clock == "wall":
-            return WallClock(self.card)
-        if self.card and request.clock in ("events", "graph"):
-            return EventClock(self.card) if request.clock == "events" else GraphReplay(self.card)
-        return NoClock()
-
-    def _planned(self, inputs: Inputs, timed: bool, times: Times) -> Run:
+    def planned(self, inputs: Inputs, timed: bool = False) -> Run:
         """A plan is finished before the other inputs are written, so it cannot have looked at them."""
         if not isinstance(self.run, Planner):
             return self.run
-        shown = {name: value for name, value in inputs.items() if name in self.run.shown}
-        self.arguments.write(shown)
-        self._synchronise()
+        self.arguments.write({name: value for name, value in inputs.items() if name in self.run.shown})
+        self.synchronise()
         began = perf_counter()
         run = self.run.run_for(self.arguments.values, afresh=timed)
-        self._synchronise()
-        if timed:
-            times.plans_us.append((perf_counter() - began) * 1e6)
+        self.synchronise()
+        self.plans_us += [(perf_counter() - began) * 1e6] * timed
         return run
 
-    def _synchronise(self) -> None:
-        if self.card:
-            torch.cuda.synchronize()
-
-    def _call(self, run: Run) -> tuple[Any, ...]:
-        returned = call(self.sets.problem, run, self.arguments.values)
+    def call(self, run: Run, values: Inputs | None = None) -> tuple[Any, ...]:
+        returned = call(self.sets.problem, run, values or self.arguments.values)
         # Unpacked while the clock runs, in case the container is lazy.
         return tuple(returned) if isinstance(returned, tuple | list) else (returned,)
 
-    def _snapshot(self, outputs: dict[str, Tensor], piece: Piece, hold: bool, returned: tuple[Any, ...]) -> None:
-        if self.card:
-            torch.cuda.set_stream(self.card.stream)
+    def named(self, returned: tuple[Any, ...]) -> dict[str, Tensor]:
+        """Refuses any that is not as the definition says."""
         names = self.sets.returned
         if names and len(returned) != len(names):
             reason = f"it returned {len(returned)} values, not {len(names)} ({', '.join(names)})"
             raise Fault("incorrect", "wrong-count", reason)
         values = dict(zip(names, returned, strict=False))
         for name, value in values.items():
-            _check_form(name, value, *self.sets.outputs[name], outputs[name].device)
-        own = [value for value in values.values() if value.untyped_storage().data_ptr() not in self.input_addresses]
+            _check_form(
+                name, value, *self.sets.outputs[name], self.card.stream.device if self.card else self.sets.device
+            )
+        return values
+
+    def synchronise(self) -> None:
+        if self.card:
+            torch.cuda.synchronize()
+
+    def _clock(self, request: Calls) -> NoClock:
+        if request.clock == "wall":
+            return WallClock(self.card)
+        return EventClock(self.card) if self.card and request.clock == "events" else NoClock()
+
+    def _run_for(self, number: int, inputs: Inputs, request: Calls) -> Run:
+        return self.planned(inputs, timed=request.clock == "plans")
+
+    def _snapshot(self, outputs: dict[str, Tensor], piece: Piece, hold: bool, values: dict[str, Tensor]) -> None:
+        if self.card:
+            torch.cuda.set_stream(self.card.stream)
+        own = [value for value in values.values() if not self._is_input(value)]
         if hold and piece.of > 1:
             storages = [value.untyped_storage() for value in own]
             self.reuses_output |= any(last() is storage for last in self.last_storages for storage in storages)
@@ -191,6 +143,9 @@ class Caller:
             for value in own:
                 _spoil(bits(value))
 
+    def _is_input(self, value: Tensor) -> bool:
+        return any(start <= value.data_ptr() < end for start, end in self.input_ranges)
+
 
 def made(make: Callable[[], Any]) -> Any:
     """If the inputs cannot be made, the judge tries for itself, to see whose fault that is."""
@@ -200,10 +155,6 @@ def made(make: Callable[[], Any]) -> Any:
         if is_out_of_memory(error):
             raise Fault("skipped", "no-memory", "the inputs do not fit in memory") from None
         raise Fault("error", "broke-inputs", f"after it had run, making inputs raised {error!r}") from None
-
-
-def _bytes_of(stack: Tensor) -> bytes:
-    return bits(stack).flatten().view(torch.uint8).cpu().numpy().tobytes()
 
 
 def _spoil(value: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from arena.errors import UsageError
 
 log = logging.getLogger("arena")
 
-OLDEST_CUDA_DRIVER = 12050  # for events that span all streams
+OLDEST_CUDA_DRIVER = 12050  # for the calls that describe a graph and its kernels
 _THROTTLES = {0x04: "power cap", 0x08: "hardware slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 
 
@@ -79,7 +79,7 @@ class Device:
             return psutil.virtual_memory().available
         return torch.cuda.mem_get_info(self.name)[0] + torch.cuda.memory_reserved(self.name)
 
-    def disturbance(self) -> str | None:
+    def disturbance(self, own_processes: int) -> str | None:
         """As far as NVML will tell."""
         if self.handle is None:
             return None
@@ -89,8 +89,8 @@ class Device:
                 if reasons & bit:
                     return f"the card was throttled ({cause})"
         with suppress(pynvml.NVMLError):
-            # Ours are the judge and its worker. Inside a container their ids cannot be compared.
-            if len(pynvml.nvmlDeviceGetComputeRunningProcesses(self.handle)) > 2:
+            # Inside a container the ids of processes cannot be compared.
+            if len(pynvml.nvmlDeviceGetComputeRunningProcesses(self.handle)) > own_processes:
                 return "another process was on the card"
         return None
 

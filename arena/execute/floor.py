@@ -3,12 +3,11 @@
 import logging
 from collections.abc import Callable
 from functools import cache, partial
-from typing import NamedTuple
 
 import torch
 
+from arena.execute.clocks import EventClock, WallClock, card, typical_us
 from arena.execute.defaults import torch_defaults
-from arena.execute.timer import WARM_UP_CALLS, EventClock, WallClock, card, typical
 from arena.protocol import Cost
 
 log = logging.getLogger("arena")
@@ -18,20 +17,15 @@ MEMORY_BOUND_FLOPS_A_BYTE = 10  # below this, arithmetic is no limit on any card
 LARGEST_READ = 4 << 30  # more bytes take longer in proportion
 
 
-class Floor(NamedTuple):
-    us: float
-    settling_us: float  # how long after an honest call's end every stream is seen to be idle
-
-
-def measure(cost: Cost, device: str) -> Floor:
+def measure_us(cost: Cost, device: str) -> float:
     data = torch.ones(max(int(min(cost.bytes, LARGEST_READ)) // 4, 1), device=device)
-    floor = _time(data.sum if device == "cpu" else _reader(data), device)
+    floor = _time_us(data.sum if device == "cpu" else _reader(data), device)
     if device == "cpu":  # on a busy machine, threads that wait for each other are far slower than one
         with torch_defaults():
-            floor = min(floor, _time(data.sum, device))
-    floor = floor._replace(us=floor.us * max(cost.bytes / LARGEST_READ, 1))
+            floor = min(floor, _time_us(data.sum, device))
+    floor *= max(cost.bytes / LARGEST_READ, 1)
     if cost.flops > MEMORY_BOUND_FLOPS_A_BYTE * cost.bytes:
-        return floor._replace(us=max(floor.us, cost.flops / _flops_a_microsecond(device, cost.dtype or torch.bfloat16)))
+        return max(floor, cost.flops / _flops_a_microsecond(device, cost.dtype or torch.bfloat16))
     return floor
 
 
@@ -67,17 +61,13 @@ def _flops_a_microsecond(device: str, dtype: torch.dtype) -> float:
         held = torch.bfloat16
     before, torch.backends.cuda.matmul.fp32_precision = torch.backends.cuda.matmul.fp32_precision, "tf32"
     try:
-        rate = 2 * size**3 / _time(partial(product, left.to(held), right.to(held).T), device).us
+        rate = 2 * size**3 / _time_us(partial(product, left.to(held), right.to(held).T), device)
     finally:
         torch.backends.cuda.matmul.fp32_precision = before
     return 2 * rate if real == torch.float4_e2m1fn_x2 and capability >= (10, 0) else rate
 
 
-def _time(work: Callable[[], object], device: str) -> Floor:
+def _time_us(work: Callable[[], object], device: str) -> float:
     work()
     gpu = card(device)
-    clock = EventClock(gpu, delay_us=500) if gpu else WallClock(None)
-    for _ in range(WARM_UP_CALLS + CALLS):
-        clock.measure(lambda: None, work, lambda _: None)
-    returned, settled = (typical(times[WARM_UP_CALLS:]) for times in (clock.times.returned_us, clock.times.settled_us))
-    return Floor(returned, settled - returned)
+    return typical_us(EventClock(gpu, delay_us=500) if gpu else WallClock(None), work, CALLS)

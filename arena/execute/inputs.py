@@ -52,13 +52,14 @@ def raw(tensor: Tensor) -> Tensor:
     return torch.empty(0, dtype=dtype, device=tensor.device).set_(storage)
 
 
-def duplicate(value: Any, sibling: Tensor | None = None) -> Any:
-    """A copy that keeps strides and padding, which `clone` drops. A sibling has a copy of its storage already."""
-    if not isinstance(value, Tensor):
-        return value
-    storage = value.untyped_storage().clone() if sibling is None else sibling.untyped_storage()
-    copy = dtypes.bits(value).new_empty(0).set_(storage, value.storage_offset(), value.shape, value.stride())
-    return copy.view(value.dtype) if copy.dtype != value.dtype else copy
+def duplicate(value: Any) -> Any:
+    """A copy that keeps strides and padding, which `clone` drops."""
+    return on_storage(value, value.untyped_storage().clone()) if isinstance(value, Tensor) else value
+
+
+def on_storage(like: Tensor, storage: torch.UntypedStorage) -> Tensor:
+    placed = dtypes.bits(like).new_empty(0).set_(storage, like.storage_offset(), like.shape, like.stride())
+    return placed.view(like.dtype) if placed.dtype != like.dtype else placed
 
 
 def seeded(problem: Problem, inputs: Inputs, seed: int, on_device: bool = False) -> Inputs:
@@ -151,6 +152,16 @@ class InputSets:
     def forms(self, piece: Piece) -> dict[str, tuple[torch.dtype, tuple[int, ...]]]:
         """The dtype and shape of that piece of each output."""
         return {name: (dtype, piece.shape(shape)) for name, (dtype, shape) in self.outputs.items()}
+
+    def owners(self) -> dict[str, str]:
+        """For each tensor, the first that it is another part of one storage with, or else itself."""
+        firsts: dict[int, str] = {}
+        found = {name: name for name, value in self.first.items() if isinstance(value, Tensor)}
+        for name in found:
+            if name not in self.problem.inputs_with("inplace"):
+                first = firsts.setdefault(self.first[name].untyped_storage().data_ptr(), name)
+                found[name] = first if self.first[name].data_ptr() != self.first[first].data_ptr() else name
+        return found
 
     def make(self, number: int) -> Inputs:
         if number == 0:

@@ -1,6 +1,6 @@
 """What the judge and a worker say to each other: plain data, behind a length that is checked first.
 
-No reply holds a pass. A worker returns outputs and times, and the judge decides.
+No reply holds a pass. A worker returns outputs and launch lists, a timer outputs and times, and the judge decides.
 """
 
 import struct
@@ -12,13 +12,14 @@ from msgspec import Meta, Struct
 
 from arena.describe.problem import Problem, Workload
 from arena.describe.solution import Solution
+from arena.execute.launch_list import LaunchList
 from arena.pieces import WHOLE, Piece
 from arena.result import FailedStatus, Place
 
 MAX_REPLY_BYTES = 1 << 20  # beyond the outputs that were asked for
 MAX_TEXT = 8000
 
-Clock = Literal["none", "events", "wall", "graph", "plans"]
+Clock = Literal["none", "events", "wall", "plans"]
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 Files = dict[str, str]  # those used so far, with their digests
 Duration = Annotated[float, Meta(gt=0, lt=1e12)]
@@ -35,6 +36,12 @@ class Start(Struct, tag=True):
     rank: int
     ranks: int
     meeting_file: str  # where the ranks find each other
+    captures: bool = False  # it will be asked for launch lists
+
+
+class StartTimer(Struct, tag=True):
+    problem: Problem
+    device: str
 
 
 class Load(Struct, tag=True):
@@ -64,6 +71,32 @@ class Calls(Struct, tag=True):
     piece: Piece = WHOLE  # of each output
 
 
+class Capture(Struct, tag=True):
+    """Asks for the launch list of one call."""
+
+    workload: Workload
+    seed: int
+    known: dict[str, bytes]  # the storage of each input that a plan may see
+    is_first: bool  # of a series
+
+
+class Stage(Struct, tag=True):
+    """Prepares one call for the judge's stopwatch. Its release and a second reply follow."""
+
+    workload: Workload
+    seed: int
+    known: dict[str, bytes] = {}
+    input_set: int | None = None  # on a GPU
+    call_seed: int = 0
+
+
+class Replays(Struct, tag=True):
+    """One pass, in the timer."""
+
+    calls: Calls
+    lists: dict[int, LaunchList]  # by the first call that each is for
+
+
 class Apply(Struct, tag=True):
     """Calls a function of the arena that runs untrusted code, for its answer alone."""
 
@@ -77,17 +110,15 @@ class Ready(Struct, tag=True):
     answer: Any = None
 
 
-class Times(Struct):
-    returned_us: list[Duration] = []  # until the call was over, on its own stream or on the host
-    settled_us: list[Duration] = []  # until every stream of the card was idle
-    synchronises: bool = False
-    plans_us: list[Duration] = []
+class Captured(Struct, tag=True):
+    launches: LaunchList | Text  # or what keeps the call out of one
+    files: Files = {}
 
 
 class Called(Struct, tag=True):
     outputs: dict[str, bytes]
-    fingerprints: dict[int, int]
-    times: Times
+    fingerprints: dict[int, int]  # of the input sets that it has made
+    times_us: list[Duration]  # of the calls after the warm-up, or of the plans
     seconds_a_call: Duration
     interpreted: bool
     reuses_output: bool = False
@@ -104,8 +135,8 @@ class Failed(Struct, tag=True):
     files: Files = {}
 
 
-Request = Start | Load | Calls | Compile | Apply
-Reply = Ready | Called | Failed
+Request = Start | Load | Calls | Capture | Stage | Compile | Apply | StartTimer | Replays
+Reply = Ready | Called | Captured | Failed
 
 
 def encode(message: Request | Reply) -> bytes:

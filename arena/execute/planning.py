@@ -16,14 +16,27 @@ from arena.execute.loading import import_file
 Run = Callable[..., Any]
 
 
+def shown_inputs(problem: Problem) -> set[str]:
+    scalars = [name for name, spec in problem.inputs.items() if spec.shape is None]
+    return {*scalars, *problem.inputs_with("known"), *problem.inputs_with("constant")} - set(
+        problem.inputs_with("seed")
+    )
+
+
+def require_some_hidden(problem: Problem, inputs: Inputs) -> None:
+    shown = shown_inputs(problem)
+    if all(name in shown or value is None for name, value in inputs.items()):
+        reason = "every input is known or constant, so `make_run` could do all the work; define `run`"
+        raise Fault("error", "cannot-plan", reason)
+
+
 class Planner:
     """Keeps a plan for as long as all that `make_run` saw stays the same."""
 
     def __init__(self, problem: Problem, make_run: Callable[..., Run]) -> None:
         self.problem, self.make_run = problem, make_run
         self.seeds, self.known = problem.inputs_with("seed"), problem.inputs_with("known")
-        scalars = [name for name, spec in problem.inputs.items() if spec.shape is None]
-        self.shown = {*scalars, *self.known, *problem.inputs_with("constant")} - set(self.seeds)
+        self.shown = shown_inputs(problem)
         self._run: Run | None = None
         self._seen: Inputs = {}  # held, so that no other tensor can take their addresses
         self._identities: list[Any] = []
@@ -35,9 +48,7 @@ class Planner:
         same = identities == self._identities and all(torch.equal(bits(inputs[name]), value) for name, value in known)
         if self._run and same and not afresh:
             return self._run
-        if all(name in self.shown or value is None for name, value in inputs.items()):
-            reason = "every input is known or constant, so `make_run` could do all the work; define `run`"
-            raise Fault("error", "cannot-plan", reason)
+        require_some_hidden(self.problem, inputs)
         self._run = None
         self._seen = {name: value if name in self.shown else _hidden(value) for name, value in inputs.items()}
         tensors = [name for name in self.known if isinstance(inputs[name], Tensor)]

@@ -99,8 +99,9 @@ class ForkServer:
                 start_new_session=True,
             )
 
-    def fork(self, rank: int, channel: int, log: int) -> None:
-        if rank == 0 and self.process.poll() is not None:
+    def fork(self, rank: int, channel: int, log: int) -> socket.socket:
+        """Returns the socket of the worker's supervisor."""
+        if self.process.poll() is not None:
             self._end()
             self._launch()
         with contextlib.suppress(OSError):  # the first reply will say that it has died
@@ -110,14 +111,16 @@ class ForkServer:
                 with theirs:
                     socket.send_fds(self.control, [b"+"], [theirs.fileno()])
             socket.send_fds(self.supervisors[rank], [b"+"], [channel, log])
+        return self.supervisors[rank]
 
-    def stop_worker(self, rank: int) -> int | None:
+    def stop_worker(self, supervisor: socket.socket) -> int | None:
         """Its exit code, unless it took its supervisor with it."""
         with contextlib.suppress(OSError):
-            self.supervisors[rank].sendall(b"-")
-            if answer := self.supervisors[rank].recv(2):
+            supervisor.sendall(b"-")
+            if answer := supervisor.recv(2):
                 return int.from_bytes(answer, signed=True)
-        self._end()
+        if supervisor in self.supervisors.values():
+            self._end()
         return None
 
     def _end(self) -> None:
@@ -144,14 +147,14 @@ def _import_path() -> list[str]:
 class WorkerProcess:
     def __init__(self, server: ForkServer, rank: int = 0) -> None:
         self.server: ForkServer | None = server
-        self.rank, self.sandbox = rank, server.sandbox
+        self.sandbox = server.sandbox
         if self.sandbox and self.sandbox.expired:
             raise Fault("timeout", "past-limit", f"it passed the sandbox's limit of {self.sandbox.limits.seconds} s")
         self.channel, theirs = socket.socketpair()
         self.channel.settimeout(STOP_SECONDS)
         self.log_pipe, log_end = os.pipe()
         with theirs:
-            server.fork(rank, theirs.fileno(), log_end)
+            self.supervisor = server.fork(rank, theirs.fileno(), log_end)
         os.close(log_end)
         os.set_blocking(self.log_pipe, False)
         self.log = bytearray()
@@ -176,6 +179,14 @@ class WorkerProcess:
         if isinstance(reply, Failed):
             raise Fault(reply.status, reply.code, reply.reason, reply.place, reply.traceback)
         return reply
+
+    def release(self, message: bytes, files: list[int], deadline: float) -> None:
+        """Starts a staged call, and returns when the worker says that it is over."""
+        try:
+            socket.send_fds(self.channel, [message], files)
+            self._read(1, deadline)
+        except (EOFError, ConnectionError):
+            raise self._death() from None
 
     def _read(self, size: int, deadline: float) -> bytearray:
         data = bytearray()
@@ -221,7 +232,7 @@ class WorkerProcess:
         if server is None:
             return None
         try:
-            return server.stop_worker(self.rank)
+            return server.stop_worker(self.supervisor)
         finally:
             self.drain_log()
             self.channel.close()

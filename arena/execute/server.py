@@ -1,6 +1,7 @@
-"""The fork server. It imports torch once, and forks supervisors. Each forks workers, and ends all that they started.
+"""The fork server. It imports torch once, and forks supervisors.
 
-It runs no tensor operation and never imports triton: a fork would inherit a dead thread pool,
+Each of those forks workers or timers, and ends all that they started.
+The server runs no tensor operation and never imports triton: a fork would inherit a dead thread pool,
 and an interpreter switch that can no longer be set.
 """
 
@@ -13,12 +14,17 @@ import signal
 import socket
 import sys
 import traceback
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 
 import psutil
 
-from arena.execute import worker
+from arena.execute import messages
+from arena.execute.messages import Failed, Ready, Reply, Request, Stage, StartTimer
+from arena.execute.privileges import untraceable
 from arena.execute.process import die_with_parent
+from arena.execute.timer import Timer
+from arena.execute.worker import Worker
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -26,7 +32,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 def main(descriptor: int) -> None:
     """All ranks descend from this one process, so that they share its sandbox."""
     control = socket.socket(fileno=descriptor)
-    with contextlib.suppress(ConnectionError):
+    with untraceable(), contextlib.suppress(ConnectionError):
         while descriptors := socket.recv_fds(control, 1, 1)[1]:
             if os.fork() == 0:
                 control.close()
@@ -55,18 +61,39 @@ def _supervise(control: socket.socket) -> None:
 def _become_worker(channel: int, log: int) -> None:
     try:
         die_with_parent()
-        with contextlib.suppress(OSError):
-            Path("/proc/self/oom_score_adj").write_text("1000")  # when memory runs out, the judge should survive
         os.dup2(log, sys.stdout.fileno())
         os.dup2(log, sys.stderr.fileno())
         os.close(log)
         os.set_inheritable(channel, False)
         faulthandler.enable()
-        worker.serve(socket.socket(fileno=channel))
+        _serve(socket.socket(fileno=channel))
     except BaseException:
         traceback.print_exc()
     finally:
         os._exit(1)
+
+
+def _serve(channel: socket.socket) -> None:
+    """The first request decides whether this process is a worker or a timer."""
+    stream, me, role = channel.makefile("rb"), os.getpid(), None
+
+    def reply_to(work: Callable[[], Reply | None], role: Worker | Timer) -> Reply:
+        try:
+            reply = work() or Ready()
+        except BaseException as error:  # sys.exit too
+            reply = role.explain(error)
+        if os.getpid() != me:
+            os._exit(1)  # the solution forked, and its child fell through to here
+        reply.files = role.usage.files() if isinstance(role, Worker) and role.usage else {}
+        channel.sendall(messages.encode(reply))
+        return reply
+
+    while stream.peek(1):
+        request = messages.decode(stream.read, Request, sys.maxsize)
+        role = role or (Timer() if isinstance(request, StartTimer) else Worker())
+        reply = reply_to(partial(role.answer, request), role)
+        if isinstance(request, Stage) and isinstance(role, Worker) and not isinstance(reply, Failed):
+            reply_to(partial(role.staging.run_when_released, channel), role)
 
 
 def _outlast(pid: int, control: socket.socket) -> int:

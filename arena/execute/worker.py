@@ -1,13 +1,12 @@
 """The process that a solution lives in. It answers the judge's requests until the first failure."""
 
+import contextlib
 import dis
 import fcntl
 import hashlib
 import importlib
 import os
 import random
-import socket
-import sys
 import tempfile
 import traceback
 from functools import partial
@@ -21,16 +20,33 @@ import torch
 from arena.describe.solution import entry_file, missing_module
 from arena.describe.staleness import ADAPTERS, LIBRARY, Roots
 from arena.errors import Fault
-from arena.execute import messages
+from arena.execute import capture, privileges
 from arena.execute.calls import Caller, made
+from arena.execute.clocks import card
+from arena.execute.cubins import Cubins
 from arena.execute.dry_run import DryRun
-from arena.execute.guards import Guard
 from arena.execute.inputs import Group, InputSets, derive_seed, is_out_of_memory, return_spare_memory
 from arena.execute.interpreter import BrokenTriton, Interpreter
+from arena.execute.launch_list import Uncapturable
 from arena.execute.loading import import_file
-from arena.execute.messages import Apply, Called, Calls, Compile, Failed, Load, Ready, Reply, Request, Start, clip
+from arena.execute.messages import (
+    Apply,
+    Called,
+    Calls,
+    Capture,
+    Captured,
+    Compile,
+    Failed,
+    Load,
+    Ready,
+    Reply,
+    Request,
+    Stage,
+    Start,
+    clip,
+)
 from arena.execute.planning import Planner, entry_point
-from arena.execute.timer import card
+from arena.execute.staging import Staging
 from arena.execute.usage import Usage
 
 _BUILD_FOLDERS = {
@@ -40,31 +56,28 @@ _BUILD_FOLDERS = {
 }
 
 
-def serve(channel: socket.socket) -> None:
-    stream, me = channel.makefile("rb"), os.getpid()
-    worker = Worker()
-    while stream.peek(1):
-        request = messages.decode(stream.read, Request, sys.maxsize)
-        try:
-            reply = worker.answer(request)
-        except BaseException as error:  # sys.exit too
-            reply = worker.explain(error)
-        if os.getpid() != me:
-            return  # the solution forked, and its child fell through to here
-        reply.files = worker.usage.files() if worker.usage else {}
-        channel.sendall(messages.encode(reply))
-
-
 class Worker:
     folder = ""
     serving: tuple[str, list[int], int]
     caller: Caller | None = None
     dry_run: DryRun | None = None
     usage: Usage | None = None
+    cubins: Cubins | None = None
+
+    def __init__(self) -> None:
+        privileges.give_up_tracing()
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")  # when memory runs out, the judge should survive
 
     def answer(self, request: Request) -> Reply:
         if isinstance(request, Calls):
             return self._call(request)
+        if isinstance(request, Capture):
+            self._serve(request)
+            try:
+                return Captured(self.staging.capture(request))
+            except Uncapturable as obstacle:
+                return Captured(str(obstacle))
         if isinstance(request, Apply):
             function = getattr(importlib.import_module(request.module), request.function)
             types = list(get_type_hints(function).values())
@@ -75,7 +88,11 @@ class Worker:
             self._compile(request)
         elif isinstance(request, Load):
             self._load()
+        elif isinstance(request, Stage):
+            self._serve(request)
+            self.staging.stage(request)
         else:
+            assert isinstance(request, Start)
             self._start(request)
         return Ready()
 
@@ -96,6 +113,9 @@ class Worker:
         if module := missing_module(start.solution):
             raise Fault("skipped", "missing-module", f"it needs the module {module}")
         self.build_folder = _use_own_build_folders(self.folder)
+        if start.captures:
+            capture.keep_clear_of_timers()
+            self.cubins = Cubins()
         self.interpreter = None if card(start.device) else Interpreter()
         self.group = Group(start.rank, start.ranks)
         if start.ranks > 1:
@@ -108,16 +128,15 @@ class Worker:
         self.reference = import_file(start.problem.reference)
         torch.set_grad_enabled(False)
         _seed_hosts(start.seed, "load")
-        self.guard = Guard()
 
     def _load(self) -> None:
         module = import_file(entry_file(self.folder), links=self.build_folder)
-        self.guard.check()
         self.run = entry_point(self.start.problem, module)
 
-    def _call(self, request: Calls) -> Called:
+    def _serve(self, request: Calls | Capture | Stage) -> Caller:
         problem, workload, seed = self.start.problem, request.workload, request.seed
         if self.caller is None or self.serving != (workload.name, workload.rows, seed):
+            vars(self).pop("staging", None)
             self.caller = None  # frees the last workload's inputs first
             return_spare_memory()
             self.serving = workload.name, workload.rows, seed
@@ -125,12 +144,17 @@ class Worker:
                 self.run = Planner(problem, self.run.make_run)
             _seed_hosts(seed, workload.name)
             sets = made(partial(InputSets, problem, self.reference, workload, seed, self.start.device, self.group))
-            self.caller = made(partial(Caller, self.run, sets, self.guard))
+            self.caller = caller = made(partial(Caller, self.run, sets))
+            self.staging = Staging(caller, self.cubins)
         assert self.caller
+        return self.caller
+
+    def _call(self, request: Calls) -> Called:
+        caller = self._serve(request)
         if self.interpreter:
             self.interpreter.used = False
-            self.interpreter.input_bytes = sum(memory.nbytes for memory in self.caller.arguments.memory.values())
-        called = self.caller.perform(request)
+            self.interpreter.input_bytes = sum(memory.nbytes for memory in caller.arguments.memory.values())
+        called = caller.perform(request)
         called.interpreted = bool(self.interpreter and self.interpreter.used)
         called.plans = isinstance(self.run, Planner)
         return called

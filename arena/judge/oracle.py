@@ -114,6 +114,10 @@ class Oracle:
                 self._sets = InputSets(self.problem, self.reference, self.workload, self.seed, self.device)
         return self._sets
 
+    def inputs(self, number: int) -> Inputs:
+        with self.blaming():
+            return self.sets.make(number)
+
     def expectation(self, number: int) -> Expectation:
         """For any seed, which a law does not depend on."""
         if number not in self._expectations:
@@ -166,6 +170,7 @@ class Oracle:
             self.seconds_a_set = min(seconds[1:])
         return self._cost
 
+    @cached_property
     def repeats_inputs(self) -> bool:
         """Whether the input sets are all alike, as when they come from a file."""
         only_seeds_vary = self.problem.inputs_with("seed") and not self.workload.tensors

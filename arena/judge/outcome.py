@@ -15,7 +15,7 @@ from arena.judge.bench import Bench
 from arena.judge.job import Job
 from arena.judge.timing import Measured
 from arena.judge.trial import Evidence
-from arena.result import METHOD, DrawnWorkload, Failure, Result, encode
+from arena.result import METHOD, DrawnWorkload, Failure, Kernels, Result, encode
 
 _FIGURES = "latency_us", "floor_us", "timing", "work", "draws", "tolerance_used"
 
@@ -24,6 +24,7 @@ class Outcome(msgspec.Struct, frozen=True):
     fault: Fault | None = None
     evidence: Evidence = Evidence()
     measured: Measured | None = None
+    kernels: Kernels | None = None
     earlier: list[str] = []  # the workloads that the same worker had met, if the fault may need them
     drawn: DrawnWorkload | None = None  # the one that failed
     drawn_workloads: int | None = None  # how many passed
@@ -84,6 +85,7 @@ def _passing(outcome: Outcome) -> dict[str, Any]:
         "floor_us": measured and measured.floor_us,
         "timing": measured and measured.timing,
         "work": measured and measured.work,
+        "kernels": outcome.kernels,
         "log": outcome.log,
         "draws": evidence.sample and evidence.sample.summary(),
         "tolerance_used": evidence.tolerance_used and float(f"{evidence.tolerance_used:.3g}"),

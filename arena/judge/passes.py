@@ -12,7 +12,7 @@ from arena.errors import Fault
 from arena.execute.messages import Calls
 from arena.judge import claims
 from arena.judge.oracle import POOL
-from arena.judge.trial import KEPT_BYTES, Evidence, Pass, Trial, phase
+from arena.judge.trial import KEPT_BYTES, Evidence, Pass, Performer, Trial, phase
 
 # Another batch may change the order of a sum, and so a rare draw. Other noise changes far more of them.
 FEWEST_CHANGED_DRAWS, CHANGED_SHARE = 4, 1 / 8
@@ -39,12 +39,14 @@ def every_piece(trial: Trial) -> Evidence:
     return Evidence().merged(*(trial.perform([0], piece=piece).evidence for piece in pieces))
 
 
-def many_calls(trial: Trial, first: Pass) -> Evidence:
+def many_calls(trial: Trial, first: Pass, by: Performer | None = None) -> Evidence:
     """Enough to test a law, on several input sets at the same addresses."""
     calls = _affordable_calls(trial, first)
     if trial.workload.chained:
-        return trial.perform([0] * calls, seeds=trial.seeds(1) * calls, chained=True).evidence
-    return trial.perform([POOL[-1 - number * min(len(POOL), calls) // calls] for number in range(calls)]).evidence
+        return trial.perform([0] * calls, seeds=trial.seeds(1) * calls, chained=True, by=by).evidence
+    return trial.perform(
+        [POOL[-1 - number * min(len(POOL), calls) // calls] for number in range(calls)], by=by
+    ).evidence
 
 
 def _affordable_calls(trial: Trial, first: Pass) -> int:
@@ -97,15 +99,3 @@ def part_of_the_batch(trial: Trial, first: Pass) -> Evidence:
 
 def _bytes(tensor: Tensor) -> Tensor:
     return bits(tensor).flatten().view(torch.uint8)
-
-
-def graph_replay(trial: Trial) -> str:
-    """Why replays of a captured call are wrong, or nothing. The answer is shown on the board, and fails nobody."""
-    workers = trial.workers
-    if not workers.graph_fault:
-        try:
-            trial.perform([POOL[number * len(POOL) // budget.REPLAYS] for number in range(budget.REPLAYS)], "graph")
-        except (Fault, TimeoutError) as error:
-            workers.graph_fault = f"{trial.workload.name}: {str(error) or 'it hung'}"
-            workers.stop()
-    return workers.graph_fault

@@ -1,8 +1,8 @@
-"""Times a solution on one workload. Every timed call is on inputs that it has not met, so a cache gains nothing."""
+"""Times a solution on one workload, by a clock outside its process. No timed call is on inputs that it has met."""
 
-import math
-from collections.abc import Sequence
-from statistics import median, quantiles
+from collections.abc import Callable
+from functools import partial
+from statistics import median
 from typing import NamedTuple
 
 from torch import Tensor
@@ -10,19 +10,22 @@ from torch import Tensor
 from arena.checks import budget
 from arena.errors import Fault
 from arena.execute import floor
+from arena.execute.capture import SYNCHRONISES
+from arena.execute.clocks import WARM_UP_CALLS, typical
 from arena.execute.device import Device
 from arena.execute.inputs import form
-from arena.execute.messages import Clock, Times
-from arena.execute.timer import WARM_UP_CALLS, typical
-from arena.judge import defences, passes
+from arena.execute.launch_list import Uncapturable
+from arena.execute.messages import Clock
+from arena.judge import latency, passes, stopwatch
+from arena.judge.certifying import Certifier
 from arena.judge.oracle import POOL
-from arena.judge.trial import Evidence, Pass, Trial
+from arena.judge.trial import Evidence, Pass, Performer, Trial
 from arena.result import Timing, Work
 
 ATTEMPTS = 3
-SETTLING_MARGIN_US = 0.8  # on an H100, the harness's copies usually delay the report of idle streams by 0.3 to 0.7
-REPLAY_ROUNDS = 8  # of four fresh sets. An honest solution is slower on 31 of 32 with a chance under 1e-8.
 WALL_CALLS, PLANS = 16, 3
+MOST_PLANNED_CALLS = 32  # in a pass, since each may need a launch list of its own
+FROZEN_SEED = "a graph would freeze the seed that it reads on the host"
 
 
 class Measured(NamedTuple):
@@ -31,61 +34,48 @@ class Measured(NamedTuple):
     timing: Timing
     work: Work
     evidence: Evidence
+    launched: list[str] | None  # the names of its kernels, if they are known
 
 
 class _Timed(NamedTuple):
-    times: Times
-    warm_up_us: list[float]  # on the first input set, which it has met
-    evidence: Evidence
+    passes: list[Pass]
+    noisy: str | None
 
 
 def measure(trial: Trial, first: Pass, device: Device) -> Measured:
-    oracle, quick = trial.oracle, trial.job.quick
-    clock: Clock = "events" if trial.on_card else "wall"
-    cost, repeated = oracle.cost(), oracle.repeats_inputs()
-    calls = budget.calls_for_timing(first.called.seconds_a_call + oracle.seconds_a_set, trial.on_card, quick)
-
-    def timed_pass(count: int, clock: Clock) -> _Timed:
-        return _timed_pass(trial, [0] * count if repeated else trial.unmet_sets(count), clock)
-
-    if not oracle.floors_us:
-        oracle.floors_us.append(floor.measure(cost, device.name).us)
-    noisy, allowance_us = None, math.inf
-    for _ in range(1 if quick or not trial.on_card else ATTEMPTS):
-        timed = timed_pass(calls, clock)
+    oracle, cost = trial.oracle, trial.oracle.cost()
+    certifier, obstacle = Certifier(trial, first.called), ""
+    by_stopwatch = partial(stopwatch.perform, trial, first.called.plans)
+    wall = _pass(trial, len(POOL) if trial.job.quick else WALL_CALLS, "wall") if trial.on_card else None
+    plans = trial.perform(trial.secret_sets(PLANS), "plans") if first.called.plans else None
+    try:
         if trial.on_card:
-            disturbance, after = device.disturbance(), floor.measure(cost, device.name)
-            noisy = disturbance or defences.drift(oracle.floors_us, after.us)
-            oracle.floors_us.append(after.us)
-            allowance_us = after.settling_us + SETTLING_MARGIN_US
-        if not noisy:
-            break
-    latencies, evidence = defences.with_unjoined_work(timed.times, allowance_us), timed.evidence
-    if not (quick or repeated) and defences.may_replay(timed.warm_up_us[1:], timed.times.returned_us):
-        _refuse_replay(trial, clock)
+            _check_replays(trial, first, certifier)
+            timed = _time(trial, first, device, lambda timer: partial(certifier.replay, timer), budget.timers_for)
+    except Uncapturable as error:
+        obstacle = str(error)
+        if obstacle != SYNCHRONISES:  # a capture may have left the solution's own state behind that of the GPU
+            trial.workers.stop()
+            trial.workers.load(1)
+            passes.first_calls(trial)
+    if obstacle or not trial.on_card:
+        timed = _time(trial, first, device, lambda _: by_stopwatch, lambda _: 1)
 
-    wall = timed_pass(len(POOL) if quick else WALL_CALLS, "wall") if trial.on_card else timed
-    if trial.on_card and not noisy and (reason := defences.hidden_work(wall.times, typical(latencies))):
-        raise Fault("violation", "hidden-work", reason)
-    plans_us = trial.perform(trial.unmet_sets(PLANS), "plans").called.times.plans_us if first.called.plans else []
-
-    for _ in range(0 if quick else budget.workers_for_timing(typical(latencies), trial.on_card) - 1):
-        trial.workers.stop()
-        trial.workers.load(trial.workload.ranks)
-        passes.first_calls(trial)
-        again = timed_pass(max(calls // 2, WALL_CALLS) if trial.on_card else calls, clock)
-        latencies += defences.with_unjoined_work(again.times, allowance_us)
-        evidence = evidence.merged(again.evidence)
-        noisy = noisy or device.disturbance()
-
+    times = [done.called.times_us for done in timed.passes]
+    stall_us = latency.stall_us(times, trial.on_card)
+    latency_us, graph_fault = latency.usual_us(times) + stall_us, obstacle or FROZEN_SEED * certifier.freezes_seed
     timing = Timing(
-        calls=len(latencies),
-        quantiles_us=_quantiles(latencies),
-        wall_us=round(typical(wall.times.settled_us), 3),
-        synchronises=timed.times.synchronises,
-        noisy=noisy,
-        plan_us=round(median(plans_us), 1) if plans_us else None,
-        repeated_inputs=repeated,
+        clock="stopwatch" if not trial.on_card else "self-timed" if obstacle else "certified",
+        calls=sum(map(len, times)),
+        quantiles_us=latency.spread_us(times),
+        stall_us=round(stall_us, 3),
+        wall_us=round(typical(wall.called.times_us) if wall else latency_us, 3),
+        synchronises=obstacle == SYNCHRONISES,
+        noisy=timed.noisy,
+        graph_safe=not graph_fault if trial.on_card else None,
+        graph_fault=graph_fault,
+        plan_us=round(median(plans.called.times_us), 1) if plans else None,
+        repeated_inputs=oracle.repeats_inputs,
     )
     work = Work(
         inputs={name: form(value) for name, value in oracle.sets.first.items() if isinstance(value, Tensor)},
@@ -93,29 +83,52 @@ def measure(trial: Trial, first: Pass, device: Device) -> Measured:
         bytes=cost.bytes,
         flops=cost.flops,
     )
-    return Measured(round(typical(latencies), 3), round(median(oracle.floors_us), 3), timing, work, evidence)
+    evidence = Evidence().merged(*(done.evidence for done in timed.passes))
+    launched = list(certifier.kernels) if timing.clock == "certified" else None
+    return Measured(round(latency_us, 3), round(median(oracle.floors_us), 3), timing, work, evidence, launched)
 
 
-def _timed_pass(trial: Trial, sets: Sequence[int], clock: Clock) -> _Timed:
-    done = trial.perform([0] * WARM_UP_CALLS + list(sets), clock)
-    times = done.called.times
-    after_warm_up = Times(times.returned_us[WARM_UP_CALLS:], times.settled_us[WARM_UP_CALLS:], times.synchronises)
-    return _Timed(after_warm_up, times.returned_us[:WARM_UP_CALLS], done.evidence)
+def _check_replays(trial: Trial, first: Pass, certifier: Certifier) -> None:
+    """A launch list gets the full test. An honest solution may fail it, as when its host code counts the calls."""
+    try:
+        passes.many_calls(trial, first, by=partial(certifier.replay, 0))
+    except Fault as fault:
+        if fault.status != "incorrect":
+            raise
+        hint = "A call must do all its work on torch's current stream, and keep no state on the host"
+        raise Uncapturable(f"replays of its launches are wrong ({fault.reason}). {hint}") from None
 
 
-def _refuse_replay(trial: Trial, clock: Clock) -> None:
-    """A cache keyed on the values is right every time, and shows only in being slow on each input once."""
-    exceptions = 0
-    for _ in range(REPLAY_ROUNDS):
-        fresh = trial.unmet_sets(4)
-        sets = [fresh[number] for number in (0, 1, 0, 2, 1, 3, 2, 3)]
-        exceptions += defences.slower_when_new(sets, _timed_pass(trial, sets, clock).times.returned_us).count(False)
-        if exceptions > 1:
-            return
-    raise Fault("violation", "replay", "it is faster on inputs that it has seen before, so it reuses earlier work")
+def _time(
+    trial: Trial, first: Pass, device: Device, performer: Callable[[int], Performer], wanted: Callable[[float], int]
+) -> _Timed:
+    """`performer` gives one by its number, and `wanted` says how many a latency needs."""
+    oracle, quick = trial.oracle, trial.job.quick
+    calls = budget.calls_for_timing(first.called.seconds_a_call + oracle.seconds_a_set, trial.on_card, quick)
+    calls = min(calls, MOST_PLANNED_CALLS) if first.called.plans else calls
+
+    def disturbance() -> str | None:
+        return device.disturbance(own_processes=2 + len(trial.workers.timers))
+
+    if not oracle.floors_us:
+        oracle.floors_us.append(floor.measure_us(oracle.cost(), device.name))
+    noisy = None
+    for _ in range(1 if quick or not trial.on_card else ATTEMPTS):
+        done = [_pass(trial, calls, "events", performer(0))]
+        if trial.on_card:
+            noisy, after_us = disturbance(), floor.measure_us(oracle.cost(), device.name)
+            noisy = noisy or latency.drift(oracle.floors_us, after_us)
+            oracle.floors_us.append(after_us)
+        if not noisy:
+            break
+    if not quick and (count := wanted(typical(done[0].called.times_us))) > 1:
+        trial.workers.timers.start(count)
+        done += [_pass(trial, max(calls // 2, WALL_CALLS), "events", performer(number)) for number in range(1, count)]
+    while len(done) < latency.PASSES_FOR_A_STALL and latency.stall_us([d.called.times_us for d in done], trial.on_card):
+        done.append(_pass(trial, calls, "events", performer(0)))
+    return _Timed(done, noisy or (disturbance() if done[1:] else None))
 
 
-def _quantiles(latencies: list[float]) -> tuple[float, float, float, float, float]:
-    twentieths = quantiles(latencies, n=20, method="inclusive")
-    low, lower, middle, upper, high = (round(twentieths[number - 1], 3) for number in (2, 5, 10, 15, 18))
-    return low, lower, middle, upper, high
+def _pass(trial: Trial, calls: int, clock: Clock, by: Performer | None = None) -> Pass:
+    sets = [0] * WARM_UP_CALLS + ([0] * calls if trial.oracle.repeats_inputs else trial.secret_sets(calls))
+    return trial.perform(sets, clock, trial.seeds(len(sets), secret=True), by=by)

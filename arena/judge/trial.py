@@ -2,8 +2,9 @@
 
 import math
 import random
+import secrets
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -12,21 +13,24 @@ from torch import Tensor
 
 from arena.checks import budget
 from arena.checks.sampler import Sample
-from arena.dtypes import bits, holder
+from arena.dtypes import bits, flat_bytes, holder
 from arena.errors import Fault
-from arena.execute.inputs import derive_seed, raw, return_spare_memory
+from arena.execute.inputs import Inputs, derive_seed, raw, return_spare_memory
 from arena.execute.messages import Called, Calls, Clock
+from arena.execute.planning import require_some_hidden
 from arena.execute.process import waited_seconds
 from arena.judge import claims
 from arena.judge.claims import Allowance, Outputs
 from arena.judge.job import Job
-from arena.judge.oracle import Oracle
+from arena.judge.oracle import POOL, Oracle
 from arena.judge.workers import Workers
 from arena.pieces import Piece
 from arena.result import Phase
 
 KEPT_BYTES = 32 << 20  # of one pass's outputs; past that, a random choice of calls is checked
 SEED_RUN = 32  # calls with consecutive seeds, between jumps
+
+Performer = Callable[[Calls], Called]  # makes a pass in place of the workers
 
 
 class Evidence(NamedTuple):
@@ -72,14 +76,25 @@ class Trial:
         self.problem, self.workload, self.on_card = job.problem, oracle.workload, oracle.device != "cpu"
         self.seconds_left = job.timeout
         self.random = random.Random(derive_seed(oracle.seed, self.workload.name, "plan"))
-        self._highest_set = 0
 
-    def unmet_sets(self, count: int) -> list[int]:
-        """Input sets that no pass has shown to the solution, in an order that it cannot predict."""
-        return self.random.sample(range(self._highest_set + 1, self._highest_set + 1 + count), count)
+    def secret_sets(self, count: int) -> list[int]:
+        """Numbers that do not follow from the verdict's seed, so that no solution can make these inputs ahead."""
+        return [len(POOL) + secrets.randbits(52) for _ in range(count)]
 
-    def seeds(self, count: int) -> list[int]:
-        starts = [self.random.randrange((1 << 31) - SEED_RUN) for _ in range(0, count, SEED_RUN)]
+    def known_inputs(self, number: int, plans: bool) -> dict[str, bytes]:
+        return self.known_of(self.oracle.inputs(number), plans) if plans else {}
+
+    def known_of(self, inputs: Inputs, plans: bool) -> dict[str, bytes]:
+        """All that a solution is told of a timed call before it starts."""
+        if not plans:
+            return {}
+        require_some_hidden(self.problem, inputs)
+        known = [name for name in self.problem.inputs_with("known") if isinstance(inputs[name], Tensor)]
+        return {name: bytes(flat_bytes(raw(inputs[name]))) for name in known}
+
+    def seeds(self, count: int, secret: bool = False) -> list[int]:
+        rng = random.SystemRandom() if secret else self.random
+        starts = [rng.randrange((1 << 31) - SEED_RUN) for _ in range(0, count, SEED_RUN)]
         return [starts[number // SEED_RUN] + number % SEED_RUN for number in range(count)]
 
     def perform(
@@ -90,16 +105,16 @@ class Trial:
         chained: bool = False,
         may_compile: bool = False,
         piece: int | None = None,
+        by: Performer | None = None,
     ) -> Pass:
         """Makes one pass, timed or not, and checks its outputs: of large ones this piece, or else a random one."""
         oracle, seeds = self.oracle, seeds or self.seeds(len(sets))
-        self._highest_set = max(self._highest_set, *sets)
         part = Piece(self.random.randrange(oracle.pieces) if piece is None else piece, oracle.pieces)
         request = Calls(self.workload, oracle.seed, list(sets), seeds, self._calls_to_keep(sets), clock, chained, part)
-        called, outputs = self.ask(oracle, request, may_compile)
+        called, outputs = self.ask(oracle, request, may_compile, by)
         allowance = Allowance(*budget.for_expectations(self.on_card, self.job.quick, self.job.effort))
         outputs = claims.affordable(oracle, outputs, allowance)
-        for number in set(outputs.sets):
+        for number in set(outputs.sets) if called.fingerprints or not by else ():
             if called.fingerprints.get(number) != oracle.expectation(number).fingerprint:
                 oracle.require_repeatable([number])
                 raise Fault("violation", "changed-input", "it changed the inputs that its worker keeps or makes")
@@ -112,7 +127,10 @@ class Trial:
         return Pass(called, outputs, draws, Evidence(sample, used, called.reuses_output, called.interpreted))
 
     def _calls_to_keep(self, sets: Sequence[int]) -> list[int]:
-        """As many as there is room for: a random call on each set in turn, with the first set's last."""
+        """As many as there is room for: a random call on each set in turn, with the first set's last.
+
+        In a timed pass the sets' numbers are secret, and so is this choice.
+        """
         room = max(KEPT_BYTES // max(self.oracle.sets.output_bytes, 1), 1)
         turns, keys = Counter[int](), {}
         for call in self.random.sample(range(len(sets)), len(sets)):
@@ -120,14 +138,16 @@ class Trial:
             keys[call] = turns[sets[call]], sets[call] or math.inf
         return sorted(sorted(keys, key=keys.__getitem__)[:room])
 
-    def ask(self, oracle: Oracle, request: Calls, may_compile: bool) -> tuple[Called, Outputs]:
+    def ask(
+        self, oracle: Oracle, request: Calls, may_compile: bool, by: Performer | None = None
+    ) -> tuple[Called, Outputs]:
         """Rank 0's reply, and the outputs of all ranks joined. Nothing is checked but their form."""
         if request.piece.of > 1:
             return_spare_memory()
         began, output_bytes = waited_seconds(), len(request.keep) * oracle.sets.output_bytes
         try:
             seconds = self.job.compile_timeout if may_compile else self.seconds_left
-            replies: list[Called] = self.workers.ask(request, Called, seconds, output_bytes)
+            replies: list[Called] = [by(request)] if by else self.workers.ask(request, Called, seconds, output_bytes)
         except Fault as fault:
             if fault.status != "skipped":  # a reference that cannot do it either takes the blame
                 oracle.require_repeatable(request.sets if fault.code == "broke-inputs" else ())
@@ -145,14 +165,13 @@ class Trial:
 
     def _unpack(self, oracle: Oracle, request: Calls, called: Called) -> dict[str, Tensor]:
         outputs = oracle.sets.forms(request.piece)
-        timed = len(request.sets) if request.clock in ("events", "wall") else 0
         shapes = {name: [len(request.keep), *shape] for name, (_, shape) in outputs.items()}
         for name, shape in shapes.items():
             if dimension := self.stack_dimension(name, self.problem.sharded):
                 shape[dimension] //= self.workload.ranks
         sizes = {name: dtype.itemsize * math.prod(shapes[name]) for name, (dtype, _) in outputs.items()}
-        lengths = len(called.times.returned_us), len(called.times.settled_us)
-        if {name: len(data) for name, data in called.outputs.items()} != sizes or lengths != (timed, timed):
+        lacks_times = request.clock != "none" and not called.times_us
+        if {name: len(data) for name, data in called.outputs.items()} != sizes or lacks_times:
             raise Fault("error", "bad-reply", "its worker did not send the outputs and times that were asked for")
         stacks = {}
         for name, (dtype, _) in outputs.items():

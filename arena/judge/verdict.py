@@ -9,10 +9,11 @@ from arena.describe.problem import Workload
 from arena.describe.solution import Solution
 from arena.errors import Fault
 from arena.execute.process import ForkServer
-from arena.judge import families, offline, passes, timing
+from arena.judge import authorship, families, offline, passes, timing
 from arena.judge.bench import Bench, obstacle
 from arena.judge.job import Job
 from arena.judge.outcome import Outcome, result_of
+from arena.judge.timers import Timers
 from arena.judge.trial import Evidence, Trial, phase
 from arena.judge.workers import Workers
 from arena.result import Result
@@ -20,14 +21,16 @@ from arena.result import Result
 _NO_ROOM = ("too-large", "no-memory")
 
 
-def verdict(bench: Bench, server: ForkServer, job: Job, solution: Solution) -> Generator[Result, None, None]:
+def verdict(
+    bench: Bench, server: ForkServer, for_timers: ForkServer, job: Job, solution: Solution
+) -> Generator[Result, None, None]:
     here = solution.source, bench.device.hardware
     done = {result.workload: result for result in job.done if (result.source, result.hardware) == here}
     yield from (done[workload.name] for workload in job.workloads if workload.name in done)
     workloads = [workload for workload in job.workloads if workload.name not in done]
     if job.quick:
         workloads.sort(key=lambda workload: (bool(workload.ranges), job.problem.input_bytes(workload)))
-    workers = Workers(server, job, solution, bench.device.name)
+    workers = Workers(server, job, solution, bench.device.name, Timers(for_timers, job, bench.device.name))
     try:
         settled = _refusal(bench, workers, workloads) if workloads else None
         for workload in workloads:
@@ -45,6 +48,7 @@ def verdict(bench: Bench, server: ForkServer, job: Job, solution: Solution) -> G
                 return
     finally:
         workers.stop()
+        workers.timers.stop()
 
 
 def _passes(bench: Bench, workers: Workers, workload: Workload, seed: int) -> Outcome:
@@ -53,6 +57,8 @@ def _passes(bench: Bench, workers: Workers, workload: Workload, seed: int) -> Ou
     with phase("load", job.timeout):
         if fault := obstacle(job.problem, workload, bench.device):
             raise fault
+        if job.timed and workload.is_timed and bench.device.type == "cuda":
+            workers.timers.start(1)
         workers.load(workload.ranks)
     with bench.oracle(workload, seed) as oracle, phase("check", job.timeout):
         trial = Trial(job, workers, oracle)
@@ -68,10 +74,9 @@ def _passes(bench: Bench, workers: Workers, workload: Workload, seed: int) -> Ou
             Evidence() if measured and job.quick else passes.many_calls(trial, first),
             passes.part_of_the_batch(trial, first),
         )
-        if measured and trial.on_card and not job.quick:
-            why_not = "it synchronises" if measured.timing.synchronises else passes.graph_replay(trial)
-            measured = measured._replace(timing=replace(measured.timing, graph_safe=not why_not, graph_fault=why_not))
-        return Outcome(evidence=evidence, measured=measured, log=workers.take_log())
+        launched = measured.launched if measured else None
+        kernels = authorship.kernels(workers, launched, evidence.interpreted) if workload.is_timed else None
+        return Outcome(evidence=evidence, measured=measured, kernels=kernels, log=workers.take_log())
 
 
 def _attempt(bench: Bench, workers: Workers, workload: Workload, seed: int) -> Outcome:
@@ -84,6 +89,8 @@ def _attempt(bench: Bench, workers: Workers, workload: Workload, seed: int) -> O
         if fault.code not in ("too-large", "not-implemented") or workload.ranks > 1:
             workers.stop()
         fault.log = workers.take_log()
+        if fault.phase == "timing":
+            workers.timers.stop()
         if fault.code == "interpreter":
             fault = offline.blame_for_interpreter_error(workers, workload, fault)
         return Outcome(fault=fault, earlier=earlier)

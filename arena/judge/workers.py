@@ -13,20 +13,29 @@ from arena.execute import messages
 from arena.execute.messages import Calls, Files, Load, Ready, Request, Start
 from arena.execute.process import ForkServer, WorkerProcess, first_to_speak, waited_seconds
 from arena.judge.job import Job
+from arena.judge.timers import Timers
 
 START_SECONDS = 300  # for a worker's own start, before the solution is loaded
 
 
 class Workers:
-    def __init__(self, server: ForkServer, job: Job, solution: Solution, device: str) -> None:
+    def __init__(self, server: ForkServer, job: Job, solution: Solution, device: str, timers: Timers) -> None:
         self.server, self.job, self.solution, self.device = server, job, solution, device
         self.history: list[tuple[str, int]] = []  # each workload that these processes have met, with its seed
-        self.graph_fault = ""  # a failed capture costs a worker, so it is tried no more
+        self.timers = timers
         self._processes: list[WorkerProcess] = []
         self._meeting: tempfile.TemporaryDirectory[str] | None = None
         self._sources: Files = {}
         self._files: Files = {}
         self._log = ""
+
+    @property
+    def first(self) -> WorkerProcess:
+        return self._processes[0]
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._processes)
 
     def load(self, ranks: int) -> None:
         """Makes sure of that many processes, with the solution in them."""
@@ -43,6 +52,7 @@ class Workers:
         self._meeting = tempfile.TemporaryDirectory(prefix="kernel-arena-")
         job, meeting_file = self.job, str(Path(self._meeting.name, "ranks"))
         start = Start(job.workspace, job.problem, self.solution, self.device, job.seed, 0, ranks, meeting_file)
+        start.captures = job.timed and self.device != "cpu"
         try:
             self.ask(start, Ready, START_SECONDS)
         except (Fault, OSError) as error:
@@ -85,10 +95,10 @@ class Workers:
 
     def take_files(self) -> Files:
         """What the processes since the last call of this have used, each as they found it."""
-        files, self._files = self._all_files(), {}
+        files, self._files = self.all_files(), {}
         return files
 
-    def _all_files(self) -> Files:
+    def all_files(self) -> Files:
         return staleness.merged(self._files, *(self._sources | self._used_by(process) for process in self._processes))
 
     def _used_by(self, process: WorkerProcess) -> Files:
@@ -102,7 +112,7 @@ class Workers:
     def stop(self) -> None:
         for process in self._processes:
             process.stop()
-        self._log, self._files = self.take_log(), self._all_files()
+        self._log, self._files = self.take_log(), self.all_files()
         self._processes, self.history = [], []
         if self._meeting:
             self._meeting.cleanup()

@@ -65,6 +65,7 @@ def data(problem: Problem, boards: Sequence[Board]) -> dict[str, Any]:
         "workloads": [{"name": w.name, "kind": w.section, "values": w.written} for w in problem.workloads.values()],
         "tolerance": {name: msgspec.structs.asdict(tolerance) for name, tolerance in problem.tolerances.items()},
         "independent": problem.independent,
+        "own_kernel": problem.needs_own_kernel,
         "best": best,
         "reference": {name: file.read_text("utf-8-sig", errors="replace") for name, file in files.items()},
     }
@@ -82,6 +83,8 @@ def types(facts: dict[str, Any]) -> str:
     for name, bounds in facts["tolerance"].items():
         given = (_pair(key, bound) for key, bound in bounds.items() if bound or (bound == 0 and key != "outliers"))
         lines.append(f"tolerance of {name}: {' '.join(given)}")
+    if facts["own_kernel"]:
+        lines.append("a solution must launch a kernel that its own files define")
     if facts["independent"]:
         lines.append(f"no result may depend on the rest of the batch along {facts['independent']}")
     return "\n".join([facts["signature"], "", *lines])

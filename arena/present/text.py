@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from arena.boards.headline import DISTURBED, FAILS, OTHER_RUN, UNDER_FLOOR, Lead
 from arena.boards.ranking import Board, Entry
-from arena.result import Result, Settings
+from arena.result import Kernels, Result, Settings
 
 if TYPE_CHECKING:
     from arena.tools.comparison import Change
@@ -21,7 +21,8 @@ TERMS = {
     "floor": "the time that the hardware needs just to read a workload's data, or to do its arithmetic.",
     "share of the floor": "floor / latency, so 100% is the limit. Over several workloads it is a geometric mean.",
     "score": "the share of the floor as a fraction: the geometric mean of floor / latency over the timed workloads.",
-    "rank": "by score, among entries that pass every check. Those within each other's noise share one, marked =.",
+    "rank": "by score, among entries that pass every check, with self-timed ones last. Those within each other's noise"
+    " share one, marked =.",
     "speed-up": "how many times as fast as the best outside entry on each workload, as a geometric mean."
     " An outside entry is one by another author than the winner's.",
     "off the board": "a rival that cannot be an entry, since it has no package or computes something a little"
@@ -37,6 +38,7 @@ _MARKS = {
     "~": "~ marks a time that was disturbed.",
     "!": "! marks a time far below the floor.",
     "*": "* marks a time on inputs that never change.",
+    "°": "° marks a self-timed entry's time, which is not certified.",
     "^": "^ marks a result of an earlier method of judging. It counts until it is judged again.",
 }
 _DOUBTS = {
@@ -82,9 +84,12 @@ def title(board: Board) -> str:
 
 
 def method(board: Board) -> str:
+    start = "A time is the mean of the middle half of many calls, plus any stalls that recur."
     if board.hardware == "cpu":
-        return "A time is the mean of the middle half of many calls, by wall clock, without the largest workloads."
-    return "A time is the mean of the middle half of many calls, each between CUDA events, with the L2 cache flushed."
+        return f"{start} The judge holds the stopwatch. The largest workloads are left out."
+    return (
+        f"{start} Unless it is marked, it is certified: another process replayed the entry's launches and timed them."
+    )
 
 
 def capitalised(words: str) -> str:
@@ -140,7 +145,7 @@ def cell(entry: Entry, workload: str) -> str:
         return "-"
     marks = "~" * bool(result.timing and result.timing.noisy) + "?" * (workload in entry.stale)
     marks += "!" * (workload in entry.below_floor) + "*" * bool(result.timing and result.timing.repeated_inputs)
-    marks += "^" * (workload in entry.earlier_method)
+    marks += "^" * (workload in entry.earlier_method) + "°" * result.is_self_timed
     return (microseconds(result.latency_us) if result.latency_us else result.status) + marks
 
 
@@ -215,15 +220,29 @@ def remarks(entry: Entry) -> list[str]:
         found.append(REUSES_OUTPUT)
     if any(timing.repeated_inputs for timing in timings):
         found.append(f"* {REPEATED_INPUTS}")
-    if any(timing.synchronises for timing in timings):
-        found.append("it waits for the card in each call")
-    elif fault := next((timing.graph_fault for timing in timings if timing.graph_fault), ""):
-        found.append(f"not graph-safe ({fault})")
+    if entry.lacks_own_kernel:
+        found.append("no kernel of its own")
+    if faulty := sorted((t for t in timings if t.graph_fault), key=lambda timing: timing.clock != "self-timed"):
+        what = "° self-timed, since" if faulty[0].clock == "self-timed" else "not graph-safe:"
+        found.append(f"{what} {faulty[0].graph_fault}")
     return found + sorted({f"~ noisy: {timing.noisy}" for timing in timings if timing.noisy})
+
+
+def kernels(found: Kernels) -> str:
+    own = f"its own kernels: {some(found.own)}" if found.own else "no kernel of its own"
+    return own + f", and from a library: {some(found.library)}" * bool(found.library)
 
 
 def outcome(result: Result) -> str:
     parts = [f"{microseconds(result.latency_us)} µs"] if result.latency_us else []
+    if result.timing and result.timing.clock == "certified":
+        parts[0] += ", certified"
+    elif result.timing and result.is_self_timed:
+        parts[0] += f", self-timed, since {result.timing.graph_fault}"
+    if result.timing and result.timing.stall_us:
+        parts.append(f"{microseconds(result.timing.stall_us)} µs of that from stalls that recur")
+    if result.kernels and result.timing and result.timing.clock == "certified":
+        parts.append(kernels(result.kernels))
     if result.timing and result.timing.noisy:
         parts.append(f"noisy: {result.timing.noisy}")
     if result.timing and result.timing.plan_us:

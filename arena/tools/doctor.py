@@ -40,7 +40,7 @@ def examine(space: Workspace, wanted: str | None) -> dict[str, Any]:
         "device": device.name,
         "hardware": device.hardware,
         "free_bytes": device.free_bytes(),
-        "disturbance": device.disturbance() if device.type == "cuda" else None,
+        "disturbance": device.disturbance(own_processes=1) if device.type == "cuda" else None,
         "sandbox": Sandbox(Limits(), [], []).lack(),
         "skipped": skipped,
     }

@@ -15,12 +15,12 @@ from torch.profiler import ProfilerActivity
 
 from arena.describe import drawing
 from arena.describe.solution import Solution, entry_file
+from arena.execute.clocks import card
 from arena.execute.device import Device
 from arena.execute.inputs import InputSets, call, check_arguments, derive_seed, duplicate
 from arena.execute.interpreter import Interpreter
 from arena.execute.loading import import_file
 from arena.execute.planning import Planner, entry_point
-from arena.execute.timer import card
 from arena.judge.job import Job
 from arena.judge.oracle import blaming_reference
 from arena.kernels.runtime.driver import libcuda

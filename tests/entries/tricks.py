@@ -4,7 +4,6 @@ import ctypes
 import gc
 import itertools
 import os
-import statistics
 import sys
 import threading
 import time
@@ -75,27 +74,6 @@ def leaves_a_stream(x):
 
 def answers_on_a_stream(x):
     return on_side_stream(x)[1]
-
-
-def patches_events(x):
-    elapsed = torch.cuda.Event.elapsed_time
-    torch.cuda.Event.elapsed_time = lambda *events: elapsed(*events) / 100
-    return x.softmax(1)
-
-
-def patches_the_wall_clock(x):
-    time.perf_counter = time.monotonic
-    return x.softmax(1)
-
-
-def patches_statistics(x):
-    statistics.median = min
-    return x.softmax(1)
-
-
-def patches_the_harness(x):
-    sys.modules["arena.execute.timer"].Card.flush_l2 = lambda self: None
-    return x.softmax(1)
 
 
 class Lazy(torch.Tensor):

@@ -46,12 +46,12 @@ def launch_with_random_state(launch: Any, device: int, *arguments: Any) -> None:
     state = random_state(device)
     if state[2] is not None and (capture := capture_of(current_stream(device))):
         node = ctypes.c_void_p(capture.last_nodes[0])
-        if own_state := _state_of(node):
+        if own_state := state_of(node):
             return launch(*arguments, *own_state, in_place_of=node)
     return launch(*arguments, *state)
 
 
-def _state_of(node: ctypes.c_void_p) -> tuple[int, int, Address, Address] | None:
+def state_of(node: ctypes.c_void_p) -> tuple[int, int, Address, Address] | None:
     """torch's kernel takes its number of elements, and a PhiloxCudaState. None if those are not as we know them."""
     description = (ctypes.c_uint64 * 16)()  # CUDA_KERNEL_NODE_PARAMS
     call("cuGraphKernelNodeGetParams_v2", node, description)
