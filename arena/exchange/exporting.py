@@ -29,7 +29,8 @@ LARGEST_BLOB = 8 << 20  # of floats that the reference generates
 _SCALARS = {"int": "int64", "float": "float32", "bool": "bool"}
 _STATUSES = {"wrong-shape": "INCORRECT_SHAPE", "wrong-dtype": "INCORRECT_DTYPE", "timeout": "TIMEOUT"}
 _METHOD = (
-    "kernel-arena: the interquartile mean of calls between CUDA events, L2 flushed; on a CPU, by wall clock."
+    "kernel-arena: the interquartile mean of calls between CUDA events, L2 flushed, plus recurring stalls."
+    " On a CPU, and for a call that cannot be captured, by wall clock."
     " The reference was not timed, and error sizes were not recorded."
 )
 

@@ -24,12 +24,14 @@ false-alarm rate of 1e-6. Each verdict also draws fresh workloads from the range
 
 RULES = """\
 Write `run` in solutions/NAME/run.py. It may import its siblings relatively. To be ranked it must pass every timed, \
-check and drawn workload; the score is the geometric mean of floor / latency over the timed ones. Latency is one call \
-between CUDA events with L2 flushed, so Python's launch cost is free, but a host synchronisation is not.
+check and drawn workload; the score is the geometric mean of floor / latency over the timed ones. On a GPU, one call \
+is captured in a CUDA graph, and another process times its launches with L2 flushed, so Python's cost is free. Launch \
+on torch's current stream and never wait for the GPU: a call that cannot be captured is self-timed, and ranks last. \
+While it is captured, a `seed` is a tensor on the GPU.
 
 Leave the inputs unchanged unless they are marked `inplace`. Return plain tensors. Do all the work in every call: \
-keep compiled code and scratch buffers, but no answers. Join any other stream before returning. Patch nothing in \
-torch or the arena. Raise NotImplementedError to skip a workload. Every timed call has new inputs, and `known` \
+keep compiled code and scratch buffers, but no answers. Join any other stream before returning. \
+Raise NotImplementedError to skip a workload. Every timed call has new inputs, and `known` \
 ones can change between calls too.
 
 To plan as an engine does, define `make_run` in place of `run`, with the same arguments. It returns the `run` to call, \
