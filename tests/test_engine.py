@@ -13,6 +13,7 @@ import arena
 from arena import kernels
 from arena.execute.inputs import call
 from arena.kernels.launch import Kernel
+from arena.kernels.require import INTEGERS
 from arena.kernels.runtime import scratch
 
 pytestmark = pytest.mark.gpu
@@ -141,6 +142,22 @@ def test_attention_takes_other_head_sizes(width, serving, recwarn):
     assert kernels.gqa_paged_decode.backend_for(**narrow) == serving
     close(call(problem, kernels.gqa_paged_decode, narrow), call(problem, backend("torch", problem.name), narrow))
     assert any("slower triton" in str(warning.message) for warning in recwarn) == (serving == "triton")
+
+
+@BACKENDS
+@pytest.mark.parametrize("workload", ["float8-with-everything", "d256-float8-drafts"])
+def test_attention_takes_a_float8_query(kind, workload):
+    _, inputs = inputs_of("paged_attention", workload, "cuda")
+    run, q = backend(kind, "paged_attention"), inputs["q"].to(torch.float8_e4m3fn)
+    close(run(**inputs | {"q": q}), run(**inputs | {"q": q.bfloat16()}))
+
+
+@BACKENDS
+@pytest.mark.parametrize(("name", "argument"), [("sample_from_logits", "slots"), ("rejection_sampling", "idx_mapping")])
+def test_slots_may_be_int64(kind, name, argument):
+    problem, inputs = inputs_of(name, "slots" if argument == "slots" else "ragged", "cuda")
+    narrow, wide = (call(problem, backend(kind, name), inputs | {argument: inputs[argument].to(t)}) for t in INTEGERS)
+    assert torch.equal(narrow, wide) if argument == "slots" else torch.equal(narrow[1], wide[1])
 
 
 @BACKENDS

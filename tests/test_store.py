@@ -98,7 +98,7 @@ REPLIES = st.builds(
     messages.Called,
     outputs=st.dictionaries(st.text(), st.binary()),
     fingerprints=st.dictionaries(st.integers(0, 99), st.integers(0, 1 << 62)),
-    times=st.builds(messages.Times, st.lists(st.floats(0.1, 1e9))),
+    times_us=st.lists(st.floats(0.1, 1e9)),
     seconds_a_call=st.floats(1e-9, 1e3),
     interpreted=st.booleans(),
 )

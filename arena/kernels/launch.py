@@ -41,6 +41,7 @@ class Kernel:
         self._file, self._name, self._signature = Path(file).resolve(), name, Signature(name, parameters)
         self._layout = struct.Struct(_LAUNCH_CONFIG + "".join(self._signature.formats))
         self._variants: dict[tuple[Any, ...], _Variant | str] = {}  # or the compiler's complaint
+        self._compiling: dict[tuple[Any, ...], threading.Lock] = {}
         self._of_thread = threading.local()
 
     def launch(
@@ -115,9 +116,9 @@ class Kernel:
 
     def _handle(self, gpu: Gpu, defines: Mapping[str, int], shared_bytes: int) -> ctypes.c_void_p:
         key = gpu.device, *defines.items()
-        if key not in self._variants:
+        with self._compiling.setdefault(key, threading.Lock()):
             try:
-                self._variants[key] = self._load(gpu, defines)
+                self._variants[key] = self._variants.get(key) or self._load(gpu, defines)
             except CompileError as error:
                 self._variants[key] = str(error)
         if isinstance(variant := self._variants[key], str):

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from ..operator import operator
 from ..require import require_integer, require_scalar, require_tensor
+from .arguments import output_dtype
 
 _HALVES, _FLOAT8 = (torch.bfloat16, torch.float16), torch.float8_e4m3fn
 
@@ -43,8 +44,8 @@ def paged_attention(
 
     With `q_starts`, no request has more than `max_query_len` new tokens. The smaller that is, the faster.
     """
-    *_, heads, head_dim = require_tensor("q", q, _HALVES, (None,) * (4 if q_starts is None else 3))
-    device = q.device
+    *_, heads, head_dim = require_tensor("q", q, [*_HALVES, _FLOAT8], (None,) * (4 if q_starts is None else 3))
+    device, dtype = q.device, output_dtype(q, out)
     require_tensor("k_cache", k_cache, [q.dtype, _FLOAT8], (None, None, None, head_dim), device)
     _check_shared(q, k_cache, v_cache, sm_scale)
     requests = q.shape[0] if q_starts is None else None
@@ -52,19 +53,19 @@ def paged_attention(
     require_tensor("block_table", block_table, [torch.int32], (batch_size, None), device)
     if (kv_scales is None) == (k_cache.dtype == _FLOAT8):
         raise ValueError("kv_scales must be given with a float8 k_cache, and only then")
-    for name, value, dtype, shape in (
+    for name, value, wanted, shape in (
         ("sinks", sinks, torch.float32, (heads,)),
         ("kv_scales", kv_scales, torch.float32, (2,)),
         ("q_starts", q_starts, torch.int32, (batch_size + 1,)),
-        ("out", out, q.dtype, tuple(q.shape)),
+        ("out", out, dtype, tuple(q.shape)),
     ):
         if value is not None:
-            require_tensor(name, value, [dtype], shape, device)
+            require_tensor(name, value, [wanted], shape, device)
     require_integer("window", 1 if window is None else window, 1)
     require_integer("max_query_len", max_query_len, 1)
     if soft_cap is not None and not (isinstance(soft_cap, int | float) and 0 < soft_cap < 1e30):
         raise ValueError(f"soft_cap must be a positive number or None, not {soft_cap!r}")
-    return q.new_empty(q.shape) if out is None else out
+    return q.new_empty(q.shape, dtype=dtype) if out is None else out
 
 
 def _check_shared(q: Tensor, k_cache: Tensor, v_cache: Tensor, sm_scale: float | Tensor) -> None:

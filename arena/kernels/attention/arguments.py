@@ -31,11 +31,17 @@ class Attention(NamedTuple):
     q_starts: Tensor | None = None
 
 
+def output_dtype(q: Tensor, out: Any) -> torch.dtype:
+    """That of q. For a float8 q it is bfloat16, unless `out` is float16."""
+    half = torch.float16 if getattr(out, "dtype", None) == torch.float16 else torch.bfloat16
+    return half if q.element_size() == 1 else q.dtype
+
+
 def attention_of(call: Any) -> Attention:
     """With a dense output, which is `out` if that will do."""
     q, scale, out = call.q, host_or_device(call.sm_scale, torch.float32, 1), getattr(call, "out", None)
     usable = out is not None and out.is_contiguous() and out.data_ptr() % 8 == 0
-    output: Any = out if usable else torch.empty_like(q, memory_format=torch.contiguous_format)
+    output: Any = out if usable else q.new_empty(q.shape, dtype=output_dtype(q, out))
     vectors = q, call.k_cache, call.v_cache
     if hasattr(call, "kv_indptr"):
         lse = q.new_empty(q.shape[:2], dtype=torch.float32)

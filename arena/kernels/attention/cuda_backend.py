@@ -24,7 +24,7 @@ BULK_FACTOR = 2  # for a long batch
 KERNEL = Kernel(
     Path(__file__).with_name("kernel.cu"),
     "decode",
-    "bfloat16|float16* q, int64 q_sequence_stride, int64 q_token_stride, int64 q_head_stride,"
+    "void* q, int64 q_sequence_stride, int64 q_token_stride, int64 q_head_stride,"
     "void* k_cache, uint32 k_page_stride, uint32 k_token_stride, int64 k_head_stride,"
     "void* v_cache, uint32 v_page_stride, uint32 v_token_stride, int64 v_head_stride,"
     "uint32 pages, int32* lengths, int32* table, int64 table_stride, int64 table_width, int32 batch_size,"
@@ -88,8 +88,8 @@ def _launch_for(gpu: Gpu, given: Attention, batch_size: int, most_tokens: int) -
     defines = {"THREADS": THREADS, "PAGE": page, "WIDTH": width, "FLOAT8": float8, "KV_HEADS": kv_heads, "GROUP": group}
     defines |= {"QUERIES": queries, "SETS": sets, "SHARERS": sharers, "STAGES": stages, "STEP_TILES": step_tiles}
     defines |= {"MOST_SPLITS": most_splits, "FEW_SPLITS": few_splits, "SHORTEST_SPLIT": SHORTEST_SPLIT}
-    defines |= {"TYPE": TYPES[given.q.dtype], "HEAD": head_dim, "CAPPED": given.soft_cap > 0}
-    defines |= {"RAGGED": given.q_starts is not None}
+    defines |= {"TYPE": TYPES[given.output.dtype], "HEAD": head_dim, "CAPPED": given.soft_cap > 0}
+    defines |= {"RAGGED": given.q_starts is not None, "FLOAT8_QUERY": given.q.element_size() == 1}
     blocks = batch_size and (min(most_splits, most_tokens // SHORTEST_SPLIT) + batch_size) * units
     partial_bytes = THREADS // 32 * rows * 4 * (width + 4)
     mailbox_words = sharers * rows * width + 1  # for one piece: its partial result and a ticket

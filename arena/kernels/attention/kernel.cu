@@ -5,8 +5,8 @@
 // multiprocessors will do.
 //
 // The launcher defines THREADS, PAGE (tokens: 1, or a multiple of 16), TYPE, HEAD (its dimensions), WIDTH (64, 128 or 256),
-// FLOAT8, CAPPED, KV_HEADS, GROUP (query heads for each cache head), QUERIES (new tokens; with RAGGED, the most), SETS,
-// SHARERS, STAGES (steps in shared memory for each stream, or 0), STEP_TILES, MOST_SPLITS, FEW_SPLITS and SHORTEST_SPLIT.
+// FLOAT8, FLOAT8_QUERY, CAPPED, KV_HEADS, GROUP (query heads for each cache head), QUERIES (new tokens; with RAGGED, the
+// most), SETS, SHARERS, STAGES (steps in shared memory for each stream, or 0), STEP_TILES, MOST_SPLITS, FEW_SPLITS and SHORTEST_SPLIT.
 
 #include "merge.cuh"
 #include "staged.cuh"

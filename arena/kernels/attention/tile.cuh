@@ -65,14 +65,15 @@ struct Query {
 #pragma unroll
     for (int i = 0; i < WIDTH / 32; ++i) {
       unsigned offset = (threadIdx.x % 4 * 16 + i / RUN * 64) * RUN + i % RUN * 16;
-      if (HEAD == WIDTH || offset < 2 * HEAD) load(pairs + 4 * i, row + offset);
-      else pairs[4 * i] = pairs[4 * i + 1] = pairs[4 * i + 2] = pairs[4 * i + 3] = 0;
+      unsigned words[4] = {};
+      if (HEAD == WIDTH || offset < 2 * HEAD) load<FLOAT8_QUERY ? 2 : 4>(words, row + (FLOAT8_QUERY ? offset / 2 : offset));
+      for (int n = 0; n < 4; ++n) pairs[4 * i + n] = FLOAT8_QUERY ? pair_in(words, n) : words[n];
     }
   }
 
   // Scales bfloat16 by a power of two into the range of float16, if that is needed. Returns the factor that undoes it.
   __device__ float narrow() {
-    if (TYPE == OPERAND) return 1.f;
+    if (TYPE == OPERAND || FLOAT8_QUERY) return 1.f;
     unsigned exponent = 32 << 23;
     for (unsigned pair : pairs) exponent = max(exponent, max(pair << 16 & 0x7f800000u, pair & 0x7f800000u));
     float undo = warp_max<4>(__uint_as_float(exponent)) * 0x1p-14f, factor = __uint_as_float(0x7f000000u - __float_as_uint(undo));

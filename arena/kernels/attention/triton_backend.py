@@ -45,7 +45,7 @@ def _execute(call: Any) -> Any:
     factors = given.scale * LOG2_E, given.device_scale, given.soft_cap * LOG2_E or None, given.sinks, given.kv_scales
     layout = given.k_cache.stride(), given.v_cache.stride(), page, kv_heads, group, queries, rows
     tile, stages = (head_dim, max(triton.next_power_of_2(head_dim), 16), TILE), 3 if head_dim <= 128 else 2
-    vectors = q.contiguous(), given.k_cache, given.v_cache
+    vectors = q.to(given.output.dtype).contiguous(), given.k_cache, given.v_cache
     attend[kv_heads, row_sets, splits](*vectors, *pages, *results, *factors, *layout, *tile, num_stages=stages)
     at_once = min(triton.next_power_of_2(triton.cdiv(2 * splits, batch_size) + 1), 64)
     merge[(batch_size * queries * heads,)](indptr, *results, heads, queries, *tile, at_once, num_warps=2)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..operator import operator
-from ..require import FLOATS, require_integer, require_rows, require_tensor
+from ..require import FLOATS, INTEGERS, require_integer, require_rows, require_tensor
 from .arguments import empty_logprobs
 
 MOST_LOGPROBS = 20
@@ -31,7 +31,7 @@ def sample_from_logits(
     require_tensor("pos", pos, [torch.int64], (batch_size,), device)
     entries = batch_size
     if slots is not None:
-        require_tensor("slots", slots, [torch.int32], (batch_size,), device)
+        require_tensor("slots", slots, INTEGERS, (batch_size,), device)
         (entries,) = require_tensor("temperature", temperature, [torch.float32], (None,))
     settings = {"temperature": temperature, "min_p": min_p, "top_k": top_k, "top_p": top_p, "seed": seed}
     for name, values in settings.items():

@@ -19,7 +19,7 @@ KERNEL = Kernel(
     Path(__file__).with_name("kernel.cu"),
     "sample",
     "float32|bfloat16|float16* logits, int64 row_stride, int32 vocab_size, float32* temperature, float32* min_p,"
-    "int32* top_k, float32* top_p, int64* seed, int64* pos, int32*? slots, int32*? allowed, int64 allowed_stride,"
+    "int32* top_k, float32* top_p, int64* seed, int64* pos, int32|int64*? slots, int32*? allowed, int64 allowed_stride,"
     "int64* tokens, int32 num_logprobs, int64*? logprob_ids, float32*? logprobs, int64*? ranks",
 )
 
@@ -37,7 +37,7 @@ def plan(call: Any) -> Callable[[Any], Any]:
         "LINES": -(-row_bytes // (GROUPS * LINE_BYTES)),
         "ALIGNED": not (logits.data_ptr() | row_stride | row_bytes) % 16,
         "MASKED": call.allowed is not None,
-        "SLOTS": call.slots is not None,
+        "SLOT_WORDS": 0 if call.slots is None else call.slots.element_size() // 4,
         "LOGPROBS": num_logprobs is not None,
         "CACHED": CACHED,
     }

@@ -7,7 +7,8 @@
 // filter, the one pass already scores every token.
 // The groups are the same for every size of cluster, so no token depends on its batch.
 //
-// The launcher defines THREADS, CLUSTER, TYPE, LINES (128-byte lines a group), ALIGNED, MASKED, SLOTS, LOGPROBS and CACHED.
+// The launcher defines THREADS, CLUSTER, TYPE, LINES (128-byte lines a group), ALIGNED, MASKED, LOGPROBS, CACHED, and
+// SLOT_WORDS (the 32-bit words of an entry of `slots`, or 0 without).
 
 #include "draw.cuh"
 
@@ -38,7 +39,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS) CLUSTER_DI
   __shared__ Shared s;
   long long index = blockIdx.x / CLUSTER;
   Logits row = {reinterpret_cast<const Logits::Bits*>(logits + index * row_stride), unsigned(vocab_size), allowed + index * allowed_stride};
-  long long slot = SLOTS ? __ldg(slots + index) : index;
+  long long slot = SLOT_WORDS ? __ldg(slots + index * SLOT_WORDS) : index;
   int k = __ldg(top_k + slot);
   Noise noise(__ldg(seed + slot), __ldg(pos + index));
   Request request = {__ldg(temperature + slot), __ldg(min_p + slot), __ldg(top_p + slot), 0 < k && k < vocab_size ? k : 0, noise};

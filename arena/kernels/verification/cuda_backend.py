@@ -23,7 +23,7 @@ KERNEL = Kernel(
     "float32|bfloat16|float16* target, int64 target_stride,"
     "float32|bfloat16|float16*? draft, int64 slot_stride, int64 step_stride,"
     "int32|int64* tokens, int64 token_stride, int32|int64* positions, int64 position_stride,"
-    "int32* bounds, int32* slots, float32* temperatures, float32* draft_temperatures, int64* seeds,"
+    "int32* bounds, int32|int64* slots, float32* temperatures, float32* draft_temperatures, int64* seeds,"
     "int64* sampled, int32* num_sampled, int64*? ballots, float32*? rates, bool fp64, bool*? watermarking,"
     "int32|int64*? contexts, int64 context_stride, int64 word_stride, int64 context_length,"
     "bool*? skips, int64 skip_stride, uint64 watermark_key",
@@ -49,6 +49,7 @@ def plan(call: Any) -> Callable[[Any], tuple[Tensor, Tensor]]:
         "TARGET": TYPES[target.dtype],
         "DRAFT": 0 if draft is None else TYPES[draft.dtype],
         "ALIGNED": all(n % 4 == 0 for n in (width, draft_width, *offsets)),
+        "SLOT_WORDS": call.idx_mapping.element_size() // 4,
         "BLOCK_RULE": bool(call.use_block_verification),
         **_shape(gpu, requests, steps if independent else 1, draft is not None),
     }
@@ -66,7 +67,7 @@ def _execute(launch: Launch, spread: bool, call: Any) -> tuple[Tensor, Tensor]:
     drawn_at = temperatures if draft_temperatures is None else draft_temperatures
     logits = target, _stride(target, 0), draft, _stride(draft, 0), _stride(draft, 1)
     of_rows = call.draft_sampled, _stride(call.draft_sampled, 0), call.pos, _stride(call.pos, 0)
-    of_requests = _dense(call.cu_num_logits, torch.int32), _dense(call.idx_mapping, torch.int32)
+    of_requests = _dense(call.cu_num_logits, torch.int32), call.idx_mapping.contiguous()
     of_slots = temperatures, drawn_at, _dense(call.seed, torch.int64)
     results = sampled, num_sampled, _ballots.of_stream(sampled, requests) if spread else None
     rules = _dense(call.synthetic_conditional_rates, torch.float32), bool(call.use_fp64)

@@ -6,7 +6,7 @@
 // No sum depends on the clusters, so no result depends on the batch.
 //
 // The launcher defines THREADS, RESIDENT (blocks on a multiprocessor), CLUSTER, WIDTH, DRAFT_WIDTH, STEPS (drafts + 1),
-// the types TARGET and DRAFT, ALIGNED, BLOCK_RULE, SPREAD (a cluster for each step) and BOUNDED (see accept.cuh).
+// the types TARGET and DRAFT, ALIGNED, SLOT_WORDS, BLOCK_RULE, SPREAD (a cluster for each step) and BOUNDED (see accept.cuh).
 
 #include "accept.cuh"
 #include "draw.cuh"
@@ -29,7 +29,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT) CLUSTER_DIMS
   __shared__ unsigned long long earliest[STEPS];
   int cluster = blockIdx.x / CLUSTER, request = SPREAD ? cluster / STEPS : cluster, step = SPREAD ? cluster % STEPS : 0;
   int lane = threadIdx.x % 32;
-  int first = __ldg(bounds + request), last = min(__ldg(bounds + request + 1) - first, STEPS) - 1, slot = __ldg(slots + request);
+  int first = __ldg(bounds + request), last = min(__ldg(bounds + request + 1) - first, STEPS) - 1, slot = __ldg(slots + request * SLOT_WORDS);
   // The first rows are on their way before the request's settings have arrived.
   Request rows = {target + first * target_stride, draft + slot * slot_stride, target_stride, step_stride};
   if (step <= last) rows.target(step).prefetch(first_group());
