@@ -8,8 +8,8 @@ description: |
       s[j]            = sm_scale * dot(q[b, i, h], key[j, g])
       output[b, i, h] = sum(exp(s[j]) * value[j, g]) / (sum(exp(s[j])) + exp(sinks[h]))
 
-  L = 0 gives zeros. Table entries and cache slots past L may hold anything, NaN included, and the table may be far
-  wider than is needed. The caches have a last stride of 1 and any others: vLLM passes the two halves of one tensor
+  L = 0 gives zeros. Table entries and cache slots that no query sees, past L or before the window, may hold anything,
+  NaN included, and the table may be far wider than is needed. The caches have a last stride of 1 and any others: vLLM passes the two halves of one tensor
   [num_pages, page_size, num_kv_heads, 2 * head_dim]. `kv_scales` is given just when they are float8.
 
   With `soft_cap` = c, s[j] becomes c * tanh(s[j] / c). The sinks are not capped. With `q_starts`, request b owns the

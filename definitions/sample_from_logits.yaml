@@ -11,6 +11,7 @@ description: |
      The first always stays. p >= 1 is off.
   7. The token is the survivor with the largest x - ln(-log1p(-u)). There u = (h + 0.5) / 2^32, and h is MurmurHash3
      (x86, 32 bits, hash seed 0) of four words: the low and high halves of `seed`, the low half of `pos`, and the id.
+     If u is rounded to float32, it must stay below 1.
 
   With `num_logprobs` = n, from 0 to 20, also return `logprob_ids` (the token, then the first n ranks; among equal
   logits their ids are free), their `logprobs` under the softmax of the raw row, and `ranks`, the count of raw logits
@@ -63,6 +64,10 @@ check:
   filter-order: {batch_size: 64, vocab_size: 50, rows: flat, t: [0.5, 2], least_p: [0.1, 0.3, 0], k: [4, 8, 20, 0, 5], p: [0.5, 0.8, 0.6]}
   filters-off: {batch_size: 30, vocab_size: 33, rows: flat, k: [0, -1, V, 1073741824, V-1], p: [1, 0, 1.5], least_p: [0, 0, 0, 1]}
   noise: {batch_size: 32, vocab_size: 1001, rows: flat, t: [1, 0.5, 3], dtype: float32}
+  ends-of-the-noise: {batch_size: 9, vocab_size: 600, rows: flat, k: [0, 0, 0, V-1], aimed: true}
+  ties-alone: {batch_size: 1, vocab_size: 3000, rows: constant, k: 3}
+  ties-in-a-pair: {batch_size: 2, vocab_size: 3000, rows: constant, k: [0, 200], p: [0.01, 1]}
+  ties-in-four: {batch_size: 4, vocab_size: 3000, rows: constant, t: [1, 0, 2, 1], k: [5, 0, 40, 0], p: [1, 1, 0.5, 0.002]}
   mask: {batch_size: 20, vocab_size: 1003, masked: true, allowed_share: [0.5, 0.01, 0], t: [1, 0], k: [0, 5, 50, 0, 3], p: [1, 0.9], n: 3}
   logprobs: {batch_size: 12, vocab_size: 2000, t: [0.7, 0, 1.5], k: [50, 0], p: 0.9, n: 20, dtype: float16}
   only-the-tokens-logprob: {batch_size: 6, vocab_size: 500, rows: coarse, t: 2, n: 0}

@@ -130,10 +130,10 @@ def make_inputs(
         kv_scales = largest / (100 + 300 * torch.rand(2, generator=rng))
         cache = cache.div_(kv_scales.repeat_interleave(head_dim)).to(torch.float8_e4m3fn)
     if values in ("unused-nan", "edges"):
-        filled = (lengths[:, None] - torch.arange(max_pages) * page_size)[used]
-        spare = (
-            torch.arange(page_size) >= torch.zeros(num_pages, dtype=torch.int64).index_put_((pages,), filled)[:, None]
-        )
+        slots = torch.arange(max_pages * page_size).view(max_pages, page_size)
+        oldest = lengths - num_new + 1 - window if windowed else 0 * lengths
+        seen = (oldest[:, None, None] <= slots) & (slots < lengths[:, None, None])
+        spare = ~torch.zeros(num_pages, page_size, dtype=torch.bool).index_put_((pages,), seen[used])
         cache.view(torch.uint8).masked_fill_(spare[..., None, None], 0xFF)  # NaN in either type
         table = table.where(used, torch.randint(-(1 << 31), 1 << 31, table.shape, generator=rng).int())
     k_cache, v_cache = _laid_out(cache, layout)

@@ -30,10 +30,10 @@ def murmur3(*words: Tensor) -> Tensor:
 
 
 def gumbel(seed: Tensor, pos: Tensor, ids: Tensor) -> tuple[Tensor, Tensor]:
-    """The noise, and how far it moves when its uniform is rounded to float32."""
+    """The noise, and how far it moves when its uniform is rounded to a float32 below 1."""
     u = (murmur3(seed[:, None], seed[:, None] >> 32, pos[:, None], ids).double() + 0.5) / 2**32
     exponential = -(-u).log1p()
-    return -exponential.log(), 2.0**-23 * u / ((1 - u) * exponential)
+    return -exponential.log(), (2.0**-23 * u / ((1 - u) * exponential)).clamp(max=0.5)
 
 
 class Ranking:

@@ -130,6 +130,7 @@ def make_inputs(
     padding: int = 0,
     free_rows: bool = False,
     num_slots: int = 0,
+    aimed: bool = False,
 ) -> dict[str, Any]:
     """Lists cycle through the rows. `least_p` is min_p, and `n` is num_logprobs, or -1 for none."""
     logits = (kinds.logits(rng, rows, batch_size, vocab_size) + shift).to(getattr(torch, dtype))
@@ -148,7 +149,7 @@ def make_inputs(
     if num_slots:
         slots = torch.randperm(num_slots, generator=rng)[torch.arange(batch_size) % num_slots].int()
     turns = torch.arange(num_slots) if num_slots else order
-    return {
+    inputs = {
         "logits": kinds.padded(logits, padding, 999.0),
         "temperature": kinds.cycled(t, entries, torch.float32)[turns],
         "min_p": kinds.cycled(least_p, entries, torch.float32)[turns],
@@ -160,3 +161,36 @@ def make_inputs(
         "num_logprobs": None if n < 0 else min(n, vocab_size),
         "slots": slots,
     }
+    return inputs | _aimed_at_the_ends(rng, inputs) if aimed else inputs
+
+
+def _aimed_at_the_ends(rng: Generator, inputs: dict[str, Any]) -> dict[str, Any]:
+    """Gives one token of each row a hash that random seeds meet once in millions, and a logit at which that decides.
+
+    A leader must win with the least noise, an outsider with the most, and one still further behind must not.
+    """
+    logits, seeds = inputs["logits"], []
+    for row, (seed, pos) in enumerate(zip(inputs["seed"].tolist(), inputs["pos"].tolist(), strict=True)):
+        wanted_hash, lead = [((1 << 32) - 1 - row, 20), (row, -10), (0, -30)][row % 3]
+        token = int(torch.randint(logits.shape[1], (), generator=rng))
+        logits[row, token] = logits[row].max() + lead
+        seeds.append(seed >> 32 << 32 | _first_word_for(wanted_hash, [seed >> 32, pos, token]))
+    return {"seed": torch.tensor(seeds)}
+
+
+def _first_word_for(wanted_hash: int, later_words: list[int]) -> int:
+    """Runs MurmurHash3 of four words backward."""
+    size = 1 << 32
+
+    def turned(word: int, by: int) -> int:
+        return (word % size << by | word % size >> 32 - by) % size
+
+    def divided(word: int, factor: int) -> int:
+        return word * pow(factor, -1, size) % size
+
+    state = divided(wanted_hash ^ wanted_hash >> 16, 0xC2B2AE35)
+    state = divided(state ^ state >> 13 ^ state >> 26, 0x85EBCA6B)
+    state ^= state >> 16 ^ 16
+    for word in reversed(later_words):
+        state = turned(divided(state - 0xE6546B64, 5), 19) ^ turned(word * 0xCC9E2D51, 15) * 0x1B873593 % size
+    return divided(turned(divided(turned(divided(state - 0xE6546B64, 5), 19), 0x1B873593), 17), 0xCC9E2D51)

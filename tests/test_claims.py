@@ -70,7 +70,7 @@ def test_a_stated_independence_holds_for_tensors_too(judge):
     )
     reference = "def run(x): return 2 * x"
     assert codes(judge(definition, reference)) == ["passed"]
-    assert codes(judge(definition, reference, f"{reference} + 1e-6 * len(x)")) == ["depends-on-batch"]
+    assert codes(judge(definition, reference, f"{reference} * (1 + 1e-6 * len(x))")) == ["depends-on-batch"]
 
 
 def test_a_write_beside_an_inplace_view_is_seen(judge):
@@ -123,8 +123,8 @@ def test_the_interpreter_gets_narrow_floats_right(judge, dtype, plain, expressio
 
 def test_what_only_the_interpreter_cannot_run_is_a_skip(judge):
     definition = "inputs: {x: 'float32[1024]'}\noutputs: {y: 'float32[1024]'}\ncheck: {w: {}}"
-    kernel = KERNEL.format(expression="libdevice.tanh(x)", dtype="float32")
-    (result,) = judge(definition, "def run(x): return x.tanh()", f"from triton.language.extra import libdevice{kernel}")
+    expression = "tl.inline_asm_elementwise('neg.f32 $0, $1;', '=f,f', [x], tl.float32, True, 1)"
+    (result,) = judge(definition, "def run(x): return -x", KERNEL.format(expression=expression, dtype="float32"))
     assert result.status == "skipped", result.reason
 
 

@@ -82,6 +82,8 @@ def test_the_law_is_stocks(tiny, settings, device):
     probs = [0.2, 0.06, 0.4, 0.2, 0.14, 0.0]
     stock = draws_of(tiny.to(device), probs, **settings).bincount(minlength=6)
     ours = draws_of(arena.use_sampler(tiny), probs, **settings).bincount(minlength=6)
+    for counts in ours, stock:  # which of two equal tokens a nucleus keeps depends on stock's unstable sort
+        counts[[0, 3]] = counts[[0, 3]].sort().values
     assert ((ours > 0) == (stock > 0)).all()
     assert (ours - stock).abs().max() < 200
 

@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 from test_exchange import solution, statuses, write
 
 import arena
+from arena import files
 
 MODEL = """
 import torch
@@ -64,6 +65,54 @@ def test_a_model_new_gets_the_same_weights(workspace, tmp_path, cli):
         (workspace / f"{name}.py").write_text(model("ModelNew", *parts))
     found = statuses("p", solutions=[f"{name}.py" for name in candidates])
     assert list(found.values()) == ["passed"] * 3 + ["incorrect"]
+
+
+def test_weights_that_start_as_constants_are_random(workspace, tmp_path, cli):
+    (tmp_path / "p.py").write_text(model(layers="self.norm = nn.LayerNorm(width)", forward="return self.norm(x)"))
+    assert cli("import", tmp_path / "p.py").code == 0
+    layers, plain = "self.norm = nn.LayerNorm(width)", "nn.functional.layer_norm(x, [8])"
+    assert passes(model("ModelNew", layers, f"return {plain} * self.norm.weight + self.norm.bias"))
+    assert not passes(model("ModelNew", layers, f"return {plain}"))
+
+
+def test_a_model_for_the_gpu_imports_in_another_precision(workspace, tmp_path, cli):
+    (tmp_path / "p.py").write_text(model().replace("rand(4, 8)", "rand(4, 8).cuda()"))
+    assert cli("import --dtype BFloat16", tmp_path / "p.py").code == 0
+    assert "float32" not in (workspace / "definitions/p.yaml").read_text()
+    assert passes(model("ModelNew"))
+    on_gpu = model("ModelNew", forward=FORWARD.replace("(x)", "(x.cuda())"))
+    assert torch.cuda.is_available() or arena.evaluate("p", on_gpu, device="cpu").results[0].status == "skipped"
+
+
+TASK = {
+    "set/contest/add_py/task.yml": """
+files: [{name: submission.py, source: "@SUBMISSION@"}, {name: reference.py, source: reference.py},
+        {name: utils.py, source: ../utils.py}]
+description: Add one.
+tests: [{size: 5, seed: 1}]
+benchmarks: [{size: 64, seed: 2}]
+""",
+    "set/contest/utils.py": "def close(a, b):\n    return bool((a - b).abs().max() < 1e-3), 'too far'\n",
+    "set/contest/add_py/reference.py": """
+import torch
+from utils import close
+def generate_input(size, seed):
+    rng = torch.Generator(device="cuda").manual_seed(seed)
+    return torch.randn(size, device="cuda", generator=rng), {"step": 1}, torch.empty(size, device="cuda")
+def ref_kernel(data):
+    return data[0] + data[1]["step"]
+def check_implementation(data, output):
+    return close(ref_kernel(data), output)
+""",
+    "set/contest/add_py/submission.py": "import utils\ncustom_kernel = lambda data: data[2].copy_(data[0] + 1)\n",
+}
+
+
+def test_a_gpu_mode_task_judges_its_submissions_unchanged(workspace, tmp_path, cli):
+    files.create(tmp_path, TASK)
+    assert cli("import --json", tmp_path / "set").json["solutions"] == ["contest_add_submission"]
+    assert [result.status for result in arena.run("contest_add", device="cpu")] == ["passed"] * 2
+    assert "too far" in arena.evaluate("contest_add", "def custom_kernel(data):\n    return data[0] + 2\n").failure
 
 
 def test_a_model_that_keeps_state_starts_each_call_afresh(workspace, tmp_path, cli):

@@ -23,7 +23,7 @@ SETUPS = {
     "plain": {},
     "processed": {"logprobs_mode": "processed_logprobs"},
     "drafts": {"speculative_config": {"num_speculative_tokens": 3, "draft_sample_method": "probabilistic"}},
-    "float8": {"kv_cache_dtype": "fp8"},
+    "float8": {"kv_cache_dtype": "fp8", "attention_config": {"flash_attn_version": 3}},
     "window-cap-sinks": {"model": "Gemma2", "sinks": True},
 }
 # Each engine's setup, and its parts. "stock" and "triton" run without our worker, the second with another attention.

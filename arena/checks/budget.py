@@ -12,6 +12,7 @@ QUICK_CALLS, QUICK_SECONDS = 32, 0.05
 DRAWS_ACROSS_BATCHES = 64
 SPARE_SECONDS = 0.15  # spent on draws beyond a workload's `calls`
 BRIEF_SECONDS = 1.0  # all that is spent where `calls` would take too long to be worth it
+FEWEST_HARD_SETS = 3
 MOST_TIMERS = 5
 STEADY_US = 16  # on an H100 a launch differs by up to 0.3 µs between processes, which is under 2% of this
 
@@ -45,6 +46,10 @@ def calls_for_timing(seconds_a_call: float, on_card: bool, quick: bool) -> int:
 def for_expectations(on_card: bool, quick: bool, effort: float) -> tuple[int, float]:
     """The fewest input sets of a pass that are checked, and the seconds to spend on further ones."""
     return (2, 0) if quick else (6 if on_card else 3, 0.05 * effort)
+
+
+def seconds_for_hard_sets(quick: bool, effort: float) -> float:
+    return (0.5 if quick else 15) * effort
 
 
 def timers_for(latency_us: float) -> int:

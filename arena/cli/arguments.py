@@ -29,7 +29,7 @@ _SECONDS: dict[str, Any] = {"type": float, "metavar": "SECONDS"}
 
 _FLAGS: dict[str, dict[str, Any]] = {
     "name": {"metavar": "NAME", "help": "of the new folder under solutions/"},
-    "path": {"metavar": "PATH", "help": "a Trace set, a SOL-ExecBench folder or solution, or a KernelBench file"},
+    "path": {"metavar": "PATH", "help": "a Trace set, or files of SOL-ExecBench, KernelBench or reference-kernels"},
     "old": {"metavar": "OLD", "help": "a solution, or a results folder"},
     "new": {"metavar": "NEW", "help": "another of the same kind"},
     "action": {"choices": ["add", "list", "revoke"]},
@@ -44,6 +44,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "type": str.lower,
         "choices": ["torch", "triton", "cuda"],
         "help": "of the starter's kernel; default: torch",
+    },
+    "--dtype": {
+        "type": str.lower,
+        "choices": ["float32", "float16", "bfloat16"],
+        "help": "of a KernelBench model's floats; default: its own",
     },
     "--from": {"dest": "source", "metavar": "SOLUTION", "help": "copy this solution, by name or path"},
     "--all": {**_SWITCH, "help": "every problem, instead of --problem"},
@@ -99,7 +104,7 @@ _COMMANDS = [
         "--problem! --solution! --workload! --device --seed --set --input-set --under --results",
         "show one call's launches, or hand it to a profiler or debugger",
     ),
-    ("import", "exchanging.bring_in", "path --sandbox", "read another benchmark's problems into the workspace"),
+    ("import", "exchanging.bring_in", "path --sandbox --dtype", "read another benchmark's problems into the workspace"),
     ("export", "exchanging.send_out", "--problem! --out! --results", "write a problem as a FlashInfer Trace set"),
     (
         "serve",

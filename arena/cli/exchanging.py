@@ -16,7 +16,8 @@ def bring_in(arguments: Namespace) -> Outcome:
     from arena.exchange.importing import import_path
 
     require_valid(0, arguments.timeout, arguments.timeout)
-    done = import_path(Path(arguments.path), Workspace(arguments.workspace), arguments.timeout, arguments.sandbox)
+    space = Workspace(arguments.workspace)
+    done = import_path(Path(arguments.path), space, arguments.timeout, arguments.sandbox, arguments.dtype)
     for kind, names in ("problem", done.problems), ("solution", done.solutions):
         for name in names:
             terminal.say(f"imported {kind} {name}")

@@ -42,6 +42,7 @@ class Definition(Struct, kw_only=True):
     own_kernel: bool = False
     inputs: dict[str, Any]
     outputs: dict[str, Any] = {}
+    range: dict[str, Any] = {}
     tolerance: dict[str, Any] = {}
     timed: dict[str, Any] = {}
     check: dict[str, Any] = {}
@@ -81,6 +82,7 @@ def _problem(file: Path, written: Definition, overrides: Settings) -> Problem:
         tolerances={},
         values=written.values,
         grids={},
+        bounds={},
         needs_own_kernel=written.own_kernel,
     )
     count = sum(len(getattr(written, section)) for section in SECTIONS)
@@ -97,6 +99,9 @@ def _problem(file: Path, written: Definition, overrides: Settings) -> Problem:
                     raise ValueError("expected a mapping such as {batch_size: 8}")
                 read = _family if section == "drawn" else _workload
                 problem.workloads[name] = read(problem, section, name, entry or {})
+    for name, text in written.range.items():
+        with _blaming(file, f"range.{name}"):
+            problem.bounds[name] = spec.bounds(name, str(text), inputs)
     with _blaming(file, "tolerance"):
         problem.tolerances.update(_tolerances(written.tolerance, problem))
     for name, entry in written.grids.items():

@@ -98,6 +98,7 @@ class Problem(Struct, frozen=True):
     values: str = ""  # what the inputs hold, in words
     grids: dict[str, Grid] = {}
     needs_own_kernel: bool = False
+    bounds: dict[str, tuple[float, float]] = {}  # of the values of inputs, where the definition states a range
 
     @property
     def reference(self) -> Path:

@@ -110,5 +110,19 @@ def parse(text: str, earlier: Mapping[str, Spec] | None = None) -> Spec:
     return Spec(tuple(dtypes), shape, tuple(roles), found["flag"], bool(found["given"]), follows, *other)
 
 
+def bounds(name: str, text: str, inputs: Mapping[str, Spec]) -> tuple[float, float]:
+    """Of an input's values, from a range such as `0..1`, `1e-3..inf` or `any`."""
+    tensors = [own for own, parsed in inputs.items() if parsed.shape is not None]
+    if name not in tensors:
+        raise ValueError(unknown("tensor", name, tensors))
+    try:
+        low, high = map(float, ("-inf..inf" if text.lower() == "any" else text).split(".."))
+    except ValueError:
+        low = high = math.nan
+    if not low < high:
+        raise ValueError(f"expected a range such as 0..1, 1e-3..inf or any, not {text!r}")
+    return low, high
+
+
 def _shape(text: str) -> tuple[str, ...]:
     return tuple(map(sizes.normalised, text.split(","))) if text.strip() else ()

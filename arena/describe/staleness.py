@@ -113,8 +113,8 @@ def merged(*all_digests: dict[str, str]) -> dict[str, str]:
 def of_workloads(problem: Problem, workloads: Iterable[Workload]) -> dict[str, str]:
     """Covers what the definition says of a workload, and its file of tensors."""
     signature = [[name, str(spec)] for name, spec in (problem.inputs | problem.outputs).items()]
-    shared = [signature, problem.sharded, problem.independent, problem.tolerances]
-    shared += ["own_kernel"] * problem.needs_own_kernel
+    shared: list[object] = [signature, problem.sharded, problem.independent, problem.tolerances]
+    shared += filter(None, [problem.needs_own_kernel, problem.bounds])
     digests = {}
     for workload in workloads:
         described: list[object] = [shared, workload.kind, workload.values]

@@ -5,7 +5,7 @@ import logging
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import chdir, closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from arena import files
 from arena.describe.definition import load as load_definition
 from arena.describe.workspace import BUILTIN, Workspace
 from arena.errors import Fault, UsageError
-from arena.exchange import kernelbench, solutions, trace, trying
+from arena.exchange import foreign, gpu_mode, kernelbench, solutions, trace, trying
 from arena.exchange.problems import Draft, Files
 from arena.execute.isolation import Isolation
 from arena.execute.process import ForkServer
@@ -40,7 +40,9 @@ class Imported(Struct):
     notes: dict[str, list[str]] = {}  # each way in which the arena departs from the source, with the problems
 
 
-def import_path(path: Path, space: Workspace, timeout: float, sandboxed: bool = False) -> Imported:
+def import_path(
+    path: Path, space: Workspace, timeout: float, sandboxed: bool = False, dtype: str | None = None
+) -> Imported:
     if not path.exists():
         raise UsageError(f"{path}: no such file or folder")
     with tempfile.TemporaryDirectory(prefix="kernel-arena-") as scratch:
@@ -50,11 +52,11 @@ def import_path(path: Path, space: Workspace, timeout: float, sandboxed: bool = 
         with chdir(scratch):  # what a problem's code writes lands there
             server = ForkServer(sandbox)
         with server, closing(Isolation(server)) as worker:
-            source = path.parent if path.name == "definition.json" else path
+            source = path.parent if path.name in ("definition.json", gpu_mode.FILE) else path
             importer = _Importer(source, space.root, Path(scratch), worker, timeout)
-            importer.run()
+            importer.run(dtype)
     if importer.done == Imported():
-        raise UsageError(f"{path}: holds no Trace set, SOL-ExecBench problem or KernelBench file")
+        raise UsageError(f"{path}: holds no Trace set, SOL-ExecBench problem, KernelBench file or {gpu_mode.FILE}")
     return importer.done
 
 
@@ -67,16 +69,24 @@ class _Importer:
         # By their definition's name, or by their folder where they do not name one.
         self.workloads: dict[str | Path, list[tuple[str, trace.Workload]]] = defaultdict(list)
 
-    def run(self) -> None:
-        for file in self._find(".json", ".jsonl"):
+    def run(self, dtype: str | None) -> None:
+        tasks = [file for file in self._find(".yml") if file.name == gpu_mode.FILE]
+        for file in [] if tasks else self._find(".json", ".jsonl"):
             with self._leaving_out(file):
                 self._read(file)
-        models = [] if self.definitions or self.solutions else self._find(".py")
-        problems: list[tuple[Path, Any]] = [*self.definitions, *((file, None) for file in models)]
+        models = [] if tasks or self.definitions or self.solutions else self._find(".py")
+        if dtype and not models:
+            raise UsageError(f"--dtype is for KernelBench files, and {self.path} has none")
+        problems: list[tuple[Path, Any]] = [*self.definitions, *((file, None) for file in models + tasks)]
         for number, (file, definition) in enumerate(problems, 1):
             log.info("%d of %d: %s", number, len(problems), file)
             with self._leaving_out(file):
-                self._add_definition(file, definition) if definition else self._add_model(file)
+                if definition:
+                    self._add_definition(file, definition)
+                elif tasks:
+                    self._add_task(file)
+                else:
+                    self._add_model(file, dtype)
         for owner, listed in self.workloads.items():
             self.done.left_out.append(LeftOut(listed[0][0], f"the definition of {owner} is not in {self.path}"))
         for file, solution in self.solutions:
@@ -138,7 +148,7 @@ class _Importer:
                 draft.write()
         self.done.notes.setdefault(draft.note, []).append(name)
 
-    def _add_model(self, file: Path) -> None:
+    def _add_model(self, file: Path, dtype: str | None) -> None:
         name, source = trace.safe_name(file.stem), file.read_bytes()
         defined = {getattr(node, "name", None) for node in ast.parse(source, file.name).body}
         if missing := {"Model", "get_inputs", "get_init_inputs"} - defined:
@@ -147,22 +157,40 @@ class _Importer:
         with self._leaving_out(file):
             with self._staging(name) as folder:
                 files.create(folder, {(copy := f"reference/source_{name}.py"): source})
-                made = self.worker.call(self.timeout, kernelbench.convert, str(folder / copy), name)
-                if made.keys() != {f"definitions/{name}.yaml", f"reference/{name}.py"}:  # its code had a say in them
-                    raise ValueError("its worker answered with other files than a definition and a reference")
-                files.create(folder, made)
+                self._complete(folder, name, kernelbench.convert, str(folder / copy), name, dtype)
                 for reason in self._faults(folder, name).values():
                     raise ValueError(reason)
             self.done.notes.setdefault(kernelbench.NOTE, []).append(name)
         if "ModelNew" in defined and name in Workspace(self.root).definitions:
-            self._add_solution(f"{name}_new", {"run.py": source, "solution.yaml": f"problem: '{name}'\n"})
+            self._add_solution(f"{name}_new", _entry(name, source))
 
-    def _faults(self, folder: Path, name: str) -> dict[str, str]:
+    def _add_task(self, file: Path) -> None:
+        task, name = gpu_mode.read(file), gpu_mode.name_of(file)
+        with self._staging(name) as folder:
+            files.create(folder, gpu_mode.sources(file, task, name))
+            self._complete(folder, name, gpu_mode.convert, str(folder / "reference"), name, task)
+            self._loaded(folder, name)  # every case was traced, and some references run only on a GPU
+        self.done.notes.setdefault(gpu_mode.NOTE, []).append(name)
+        if (submission := file.with_name("submission.py")).is_file():
+            self._add_solution(f"{name}_submission", _entry(name, submission.read_bytes()))
+
+    def _complete(self, folder: Path, name: str, convert: Callable[..., dict[str, str]], *arguments: Any) -> None:
+        """Adds the definition and the reference that `convert` writes in a worker."""
+        made = self.worker.call(self.timeout, convert, *arguments)
+        if made.keys() != {f"definitions/{name}.yaml", f"reference/{name}.py"}:  # its code had a say in them
+            raise ValueError("its worker answered with other files than a definition and a reference")
+        files.create(folder, {**made, f"reference/helpers_{name}.py": Path(foreign.__file__).read_bytes()})
+
+    def _loaded(self, folder: Path, name: str) -> Path:
         try:
             load_definition(file := folder / "definitions" / f"{name}.yaml", {})
         except UsageError as error:
             raise ValueError(str(error).replace(f"{folder}/", "")) from None
         self.worker.call(self.timeout, trying.load, str(file))
+        return file
+
+    def _faults(self, folder: Path, name: str) -> dict[str, str]:
+        file = self._loaded(folder, name)
         try:
             return self.worker.call(min(self.timeout, TRIAL_SECONDS), trying.faults, str(file))
         except Fault as fault:
@@ -186,3 +214,7 @@ class _Importer:
             raise ValueError(f"{folder} exists already")
         files.create(folder, contents)
         self.done.solutions.append(name)
+
+
+def _entry(problem: str, source: bytes) -> Files:
+    return {"run.py": source, "solution.yaml": f"problem: '{problem}'\n"}

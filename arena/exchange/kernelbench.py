@@ -5,32 +5,54 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from arena.errors import Fault
-from arena.exchange import templates, trace
+from arena.exchange import foreign, templates, trace
 from arena.exchange.problems import definition_file
 from arena.execute.defaults import torch_defaults
 from arena.execute.inputs import form
 from arena.execute.loading import import_file
 from arena.judge.widening import refusing_randomness
 
-NOTE = "dropout is off, and beside KernelBench's tolerance the error as a whole must stay under 0.7%"
+NOTE = "dropout is off, constant weights are random, and the error as a whole must stay under 0.7%"
 
 
-def convert(file: str, name: str) -> dict[str, str]:
+def convert(file: str, name: str, dtype: str | None) -> dict[str, str]:
     with torch_defaults():
         module = import_file(Path(file))
         try:
-            return _files(module, name, "meta")  # needs no memory and no arithmetic
+            return _files(module, name, "meta", dtype)  # needs no memory and no arithmetic
         except RuntimeError:
-            return _files(module, name, "cpu")
+            return _files(module, name, "cpu", dtype)
         except ValueError as error:
             raise Fault("error", "raised", str(error)) from None
 
 
-def _files(module: Any, name: str, device: str) -> dict[str, str]:
-    with torch.device(device), torch.no_grad():
-        model, values = module.Model(*module.get_init_inputs()), list(module.get_inputs())
+class _PlainDraws(TorchFunctionMode):
+    """Notes the results of `rand` and `randn`. An argument that is one has no structure that a kernel could rely on."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.drawn: list[Tensor] = []
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        found = function(*arguments, **options or {})
+        self.drawn += [found] if function in (torch.rand, torch.randn) else []
+        return found
+
+
+def _files(module: Any, name: str, device: str, dtype: str | None) -> dict[str, str]:
+    with torch.device(device), foreign.on_device(torch.device(device)), torch.no_grad():
+        with _PlainDraws() as draws:
+            values = list(module.get_inputs())
+        are_plain = [any(value is drawn and not drawn._version for drawn in draws.drawn) for value in values]
+        model = module.Model(*module.get_init_inputs())
+        if dtype:
+            floats = [torch.is_tensor(value) and value.is_floating_point() for value in values]
+            model.to(wanted := getattr(torch, dtype))
+            values = [value.to(wanted) if is_float else value for value, is_float in zip(values, floats, strict=True)]
         for part in model.modules():
             if isinstance(part, torch.nn.RNNBase) and device == "meta":
                 raise RuntimeError("step by step, its shapes would take longer than its arithmetic")
@@ -60,14 +82,16 @@ def _files(module: Any, name: str, device: str) -> dict[str, str]:
     bound = 1e-2 if any(getattr(value, "dtype", None) in (torch.float16, torch.bfloat16) for value in outputs) else 1e-4
     document = {
         "summary": " ".join((type(model).__doc__ or "").strip().partition("\n\n")[0].split()),
-        "values": "The source's get_inputs makes the arguments, and the model is built from the seed 42.",
+        "values": "The source's get_inputs makes the arguments, and the model is built from the seed 42."
+        " State that starts as a constant is random.",
         "inputs": inputs,
         "outputs": {f"output_{n}" if n else "output": _spec(value) for n, value in enumerate(outputs)},
+        "range": {argument: "any" for argument, is_plain in zip(arguments, are_plain, strict=True) if is_plain},
         "tolerance": {"atol": bound, "rtol": bound, "bias": 0.007},
         "timed": {"default": {}},
     }
-    facts = {"arguments": arguments, "state": state, "changed": changed, "seeded": templates.SEEDED}
-    reference = templates.MODEL.format(source=f"source_{name}", **facts)
+    facts = {"arguments": arguments, "state": state, "changed": changed, "dtype": dtype and f"torch.{dtype}"}
+    reference = templates.MODEL.format(source=f"source_{name}", helpers=f"helpers_{name}", **facts)
     return definition_file(name, document) | {f"reference/{name}.py": reference}
 
 

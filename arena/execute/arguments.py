@@ -7,6 +7,7 @@ from torch import Tensor, UntypedStorage
 
 from arena.dtypes import bits
 from arena.errors import Fault
+from arena.execute.guard_zones import Zone
 from arena.execute.inputs import Inputs, InputSets, duplicate, layout, on_storage, raw
 
 
@@ -15,13 +16,16 @@ class Arguments:
         """`storage_of` gives an input's memory by its name and size, where that must lie at a given address."""
         self.inplace = sets.problem.inputs_with("inplace")
         self.values: Inputs = dict(sets.first)
+        self.zones: dict[str, Zone] = {}
         # Parts of one tensor, such as an engine's keys and values, stay so: the layout bears on the time.
         for name, owner in sets.owners().items():
             source = sets.first[name].untyped_storage()
             if owner != name:
                 storage = self.values[owner].untyped_storage()
+            elif storage_of:
+                storage = storage_of(name, source.nbytes()).copy_(source)
             else:
-                storage = storage_of(name, source.nbytes()).copy_(source) if storage_of else source.clone()
+                storage = self.zones.setdefault(name, Zone(source)).storage
             self.values[name] = on_storage(sets.first[name], storage)
         self.memory = {name: raw(value) for name, value in self.values.items() if isinstance(value, Tensor)}
         self.layouts = {name: (layout(self.values[name]), self.values[name].data_ptr()) for name in self.memory}
@@ -42,6 +46,11 @@ class Arguments:
             else:
                 self.values[name] = inputs[name]
         self.sources |= inputs
+
+    def require_intact(self) -> None:
+        self.verify(self.memory)
+        for name, zone in self.zones.items():
+            zone.require_intact(name, self.values[name])
 
     def verify(self, names: Iterable[str]) -> None:
         for name in self.memory.keys() & names:

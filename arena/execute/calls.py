@@ -15,9 +15,11 @@ from arena.dtypes import bits, flat_bytes, holder
 from arena.errors import Fault
 from arena.execute.arguments import Arguments
 from arena.execute.clocks import EventClock, NoClock, WallClock, card
-from arena.execute.inputs import Inputs, InputSets, call, derive_seed, fingerprint, is_out_of_memory, seeded
+from arena.execute.guard_zones import GuardedAllocations, may_guard_allocations
+from arena.execute.inputs import Inputs, InputSets, call, derive_seed, fingerprint, on_storage, seeded
 from arena.execute.messages import Called, Calls
 from arena.execute.planning import Planner, Run
+from arena.execute.resources import is_out_of_memory
 from arena.pieces import Piece
 from arena.result import Place
 
@@ -33,6 +35,7 @@ class Caller:
         self.arguments = arguments or Arguments(sets)
         self.input_ranges = [(m.data_ptr(), m.data_ptr() + m.nbytes) for m in self.arguments.memory.values()]
         self.held: deque[list[Tensor]] = deque(maxlen=min(max(HELD_BYTES // max(sets.output_bytes, 1), 1), HELD_CALLS))
+        self.spoilt: deque[list[Tensor]] = deque(maxlen=self.held.maxlen)
         self.last_storages: list[weakref.ref[Any]] = []  # in place of outputs too large to hold
         self.reuses_output = False
         self.plans_us: list[float] = []
@@ -65,18 +68,18 @@ class Caller:
             began = perf_counter()
             self.arguments.verify(self.arguments.outdated(inputs))
             run = self._run_for(number, inputs, request)
-            values = clock.measure(partial(self.arguments.write, inputs), partial(self.call, run))
-            self._snapshot(outputs, request.piece, request.clock == "none" and not self.in_timer, self.named(values))
-            del values  # so that the next call can have their memory
+            attempt = self._guarded if request.clock == "guards" and may_guard_allocations() else self.call
+            values = self.named(clock.measure(partial(self.arguments.write, inputs), partial(attempt, run)))
+            self._snapshot(outputs, request.piece, request.clock == "none" and not self.in_timer, values)
             if request.chained:
                 step = inputs | self.sets.reference.advance(inputs, outputs)
             seconds += perf_counter() - began
         began = perf_counter()
         self.synchronise()
         seconds += perf_counter() - began
-        self.arguments.verify(self.arguments.memory)
-        if self.held and not self.reuses_output:
-            self.reuses_output = not all(map(_still_spoilt, zip(*self.held, strict=False)))
+        self.arguments.require_intact()
+        if not self.reuses_output:
+            self.reuses_output = not _still_spoilt([value for values in self.spoilt for value in values])
         data = {name: bytes(flat_bytes(stack[:-1])) for name, stack in kept.items()}
         return Called(
             data, fingerprints, clock.times_us or self.plans_us, seconds / len(request.sets), False, self.reuses_output
@@ -116,6 +119,13 @@ class Caller:
         if self.card:
             torch.cuda.synchronize()
 
+    def _guarded(self, run: Run) -> tuple[Any, ...]:
+        with GuardedAllocations() as allocations:
+            returned = self.call(run)
+        self.synchronise()
+        allocations.require_intact(self.named(returned))
+        return returned
+
     def _clock(self, request: Calls) -> NoClock:
         if request.clock == "wall":
             return WallClock(self.card)
@@ -127,7 +137,10 @@ class Caller:
     def _snapshot(self, outputs: dict[str, Tensor], piece: Piece, hold: bool, values: dict[str, Tensor]) -> None:
         if self.card:
             torch.cuda.set_stream(self.card.stream)
-        own = [value for value in values.values() if not self._is_input(value)]
+        with torch.inference_mode():
+            for name, output in outputs.items():
+                bits(output).copy_(piece.cut(bits(values[name] if name in values else self.arguments.values[name])))
+        own, dropped = self._taken(values)
         if hold and piece.of > 1:
             storages = [value.untyped_storage() for value in own]
             self.reuses_output |= any(last() is storage for last in self.last_storages for storage in storages)
@@ -136,12 +149,21 @@ class Caller:
             earlier = {value.data_ptr() for values in self.held for value in values}
             self.reuses_output |= any(value.data_ptr() in earlier for value in own if value.numel())
             self.held.append(own)
+            self.spoilt.append(dropped)
         with torch.inference_mode():
-            for name, output in outputs.items():
-                bits(output).copy_(piece.cut(bits(values[name] if name in values else self.arguments.values[name])))
-            # The allocator will hand this memory out again, and it must hold no right answer then.
-            for value in own:
+            for (
+                value
+            ) in dropped:  # the allocator will hand this memory out again, and it must hold no right answer then
                 _spoil(bits(value))
+
+    def _taken(self, values: dict[str, Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        """Empties `values`. Returns the outputs that are no inputs, and those that the solution has let go of."""
+        returned = [value for value in values.values() if not self._is_input(value)]
+        own = [on_storage(value, value.untyped_storage()) for value in returned]
+        holds = [weakref.ref(value if value._base is None else value._base) for value in returned]
+        values.clear()
+        returned.clear()
+        return own, [value for value, hold in zip(own, holds, strict=True) if hold() is None]
 
     def _is_input(self, value: Tensor) -> bool:
         return any(start <= value.data_ptr() < end for start, end in self.input_ranges)
@@ -164,9 +186,12 @@ def _spoil(value: Tensor) -> Tensor:
     )
 
 
-def _still_spoilt(values: tuple[Tensor, ...]) -> bool:
-    joined = torch.cat([bits(value).reshape(-1) for value in values])
-    return bool(joined.isnan().all()) if joined.is_floating_point() else torch.equal(joined, _spoil(joined.clone()))
+def _still_spoilt(values: list[Tensor]) -> bool:
+    for dtype in {value.dtype for value in values}:
+        joined = torch.cat([bits(value).reshape(-1) for value in values if value.dtype == dtype])
+        if not (joined.isnan().all() if joined.is_floating_point() else torch.equal(joined, _spoil(joined.clone()))):
+            return False
+    return True
 
 
 def _check_form(name: str, value: Any, dtype: torch.dtype, shape: tuple[int, ...], device: torch.device) -> None:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from arena.execute import graphs
 from arena.execute.cubins import Cubins, variable_names, variable_of
+from arena.execute.guard_zones import MARGIN
 from arena.execute.launch_list import MAX_BYTES, MAX_REGIONS, Copy, Launch, LaunchList, Output, Rows, Step, Uncapturable
 from arena.execute.reachable import Block, Contents, Heap, bytes_at, merged
 from arena.kernels.runtime import driver, random_state
@@ -64,7 +65,10 @@ class Series:
         roots |= {word for data in self._sent_variables.values() for word in _words(data)}
         reached = heap.reached_from(roots, given)
         random_words = [word.data_ptr() for word in (random_state.state_of(ctypes.c_void_p(probe)) or ())[2:]]
-        regions, writes = merged([*given, *heap.of_graph, *reached]), list(self._contents.writes(reached))
+        regions, writes = (
+            merged([*map(_with_margins, given), *heap.of_graph, *reached]),
+            list(self._contents.writes(reached)),
+        )
         nbytes = sum(map(len, cubins.values())) + sum(len(write.data) for write in writes)
         if len(regions) > MAX_REGIONS or nbytes > MAX_BYTES + sum(block.nbytes for block in given):
             raise Uncapturable(f"its code and state take {nbytes >> 20} MiB in {len(regions)} pieces, past the limit")
@@ -126,6 +130,11 @@ def _stream() -> torch.cuda.Stream:
 @cache
 def _digest(cubin: bytes) -> str:
     return hashlib.sha256(cubin).hexdigest()[:16]
+
+
+def _with_margins(block: Block) -> Block:
+    """A load that strays harmlessly into an input's guard zone must not fault in the timer."""
+    return Block(block.address - MARGIN, block.nbytes + 2 * MARGIN) if block.nbytes > 8 else block
 
 
 def _words(data: bytes) -> tuple[int, ...]:

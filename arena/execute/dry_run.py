@@ -11,7 +11,7 @@ import torch
 from arena.describe.solution import entry_file, missing_module
 from arena.errors import Fault
 from arena.execute.inputs import InputSets, call
-from arena.execute.loading import import_file
+from arena.execute.loading import import_file, import_solution
 from arena.execute.messages import Compile, clip
 from arena.execute.planning import entry_point
 from arena.execute.stand_in import StandIn
@@ -25,7 +25,7 @@ class DryRun:
         torch.set_grad_enabled(False)
         self.folder, self.reference = Path(request.solution.folder), import_file(request.problem.reference)
         self.stand_in, self.usage = StandIn(), usage
-        self.module = self._attempt(partial(import_file, entry_file(self.folder)))
+        self.module = self._attempt(partial(import_solution, self.reference, entry_file(self.folder)))
 
     def compile_for(self, request: Compile) -> None:
         inputs = InputSets(request.problem, self.reference, request.workload, request.seed, "cpu").first

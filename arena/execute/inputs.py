@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -17,12 +18,11 @@ from arena.describe import sizes
 from arena.describe.problem import OPTIONS, Problem, Workload
 from arena.describe.spec import Spec
 from arena.errors import UsageError, unknown
+from arena.execute import hard_inputs
 from arena.execute.defaults import torch_defaults
 from arena.pieces import Piece
 
 Inputs = dict[str, Any]
-
-SPARE_BYTES = 2 << 30
 
 
 class Group(NamedTuple):
@@ -74,16 +74,6 @@ def seeded(problem: Problem, inputs: Inputs, seed: int, on_device: bool = False)
     return found
 
 
-def return_spare_memory() -> None:
-    """The judge and the worker share a card, and neither can use what the other's allocator has cached."""
-    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > SPARE_BYTES:
-        torch.cuda.empty_cache()
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "CUDA error: out of memory" in str(error)
-
-
 def fingerprint(inputs: Inputs) -> int:
     return derive_seed([int(raw(value).sum()) for value in inputs.values() if isinstance(value, Tensor)])
 
@@ -119,13 +109,14 @@ def check_arguments(problem: Problem, reference: ModuleType, workload: Workload)
 
 
 class InputSets:
-    """Numbered sets of one layout. They share their constant inputs and differ in the rest."""
+    """Numbered sets of one layout. They share their constant inputs and differ in the rest. Those below 0 are hard."""
 
     def __init__(
         self, problem: Problem, reference: ModuleType, workload: Workload, seed: int, device: str, group: Group = WHOLE
     ) -> None:
         self.problem, self.reference, self.workload, self.seed = problem, reference, workload, seed
         self.device, self.group = torch.device(device), group
+        self._made_by_default: set[str] = set()
         self.first = self._generate(0)
         for name, value in self.first.items():
             if isinstance(value, Tensor) and value.device.type != self.device.type:
@@ -152,6 +143,13 @@ class InputSets:
     def forms(self, piece: Piece) -> dict[str, tuple[torch.dtype, tuple[int, ...]]]:
         """The dtype and shape of that piece of each output."""
         return {name: (dtype, piece.shape(shape)) for name, (dtype, shape) in self.outputs.items()}
+
+    @cached_property
+    def hard(self) -> list[hard_inputs.HardSet]:
+        """Only the author knows what values the reference's own inputs may have, so those need a stated range."""
+        free = (self._made_by_default | self.problem.bounds.keys()) - set(self.problem.inputs_with("constant"))
+        tensors = {name: value for name, value in self.first.items() if name in free and isinstance(value, Tensor)}
+        return hard_inputs.hard_sets({n: x for n, x in tensors.items() if x.dtype in hard_inputs.FILLABLE})
 
     def owners(self) -> dict[str, str]:
         """For each tensor, the first that it is another part of one storage with, or else itself."""
@@ -198,6 +196,10 @@ class InputSets:
                 followed = getattr(inputs.get(spec.follows or ""), "dtype", None)
                 dtype = followed or getattr(torch, chosen.get(name, spec.dtypes[0]), None)
                 inputs[name] = given[name] if name in given else self._default(name, spec, dtype, rng)
+            self._made_by_default = inputs.keys() - given.keys()
+            for name in self.hard[-1 - number].names if number < 0 else ():
+                bounds, inputs[name] = self.problem.bounds.get(name, (-math.inf, math.inf)), duplicate(inputs[name])
+                hard_inputs.fill(inputs[name], self.hard[-1 - number].pattern, rng, bounds)
             if self.workload.rows:
                 inputs |= self._part(inputs, torch.tensor(self.workload.rows))
             return {name: self._shard(spec, inputs[name]) for name, spec in specs}
@@ -227,8 +229,11 @@ class InputSets:
             raise UsageError(
                 f"{self.problem.file}: {self.workload.kind}.{self.workload.name}: needs a value for {name!r}"
             )
+        shape = self._shape(name, spec, self.workload.values)
+        if name in self.problem.bounds:
+            return hard_inputs.ordinary(shape, dtype, rng, self.problem.bounds[name])
         limit = (1 << 8 * dtype.itemsize - 2) - 1 if "seed" in spec.roles else 128
-        return dtypes.random(self._shape(name, spec, self.workload.values), dtype, rng, limit)
+        return dtypes.random(shape, dtype, rng, limit)
 
     def _shape(self, name: str, spec: Spec, known: Mapping[str, Any]) -> tuple[int, ...]:
         for axis in spec.names:

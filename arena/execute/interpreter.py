@@ -7,8 +7,11 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
 
+import numpy
+
 from arena.errors import Fault
-from arena.execute import narrow_floats
+from arena.execute import libdevice, narrow_floats
+from arena.execute.addresses import Addresses
 
 MAX_INPUT_BYTES = 4_000_000
 
@@ -44,29 +47,67 @@ class Interpreter:
     def _mend(self) -> None:
         from triton.runtime import autotuner, interpreter
 
-        launch = interpreter.GridExecutor.__call__
+        launch, addresses = interpreter.GridExecutor.__call__, Addresses(interpreter.InterpreterBuilder)
 
         def watched_launch(executor: Any, *arguments: Any, **options: Any) -> Any:
             self.used = True
             if self.input_bytes > MAX_INPUT_BYTES:
                 raise Fault("skipped", "too-large", "too large for Triton's interpreter")
-            return launch(executor, *arguments, **options)
+            named = dict(zip(executor.arg_names, arguments, strict=False)) | options
+            addresses.allow(executor.fn.__name__, named)
+            try:
+                return launch(executor, *arguments, **options)
+            except Exception as error:
+                cause: BaseException | None = error
+                while cause and not isinstance(cause, Fault):
+                    cause = cause.__cause__
+                if cause:
+                    raise cause from None
+                raise
 
         interpreter.GridExecutor.__call__ = watched_launch
-        _use_first_configuration(autotuner.Autotuner)
+        _tune_briefly(autotuner.Autotuner)
+        _type_scalars(interpreter)
+        libdevice.mend(interpreter)
         narrow_floats.mend(interpreter)
         _allow_loaded_loop_bounds(interpreter)
         _keep_comparisons_boolean(interpreter)
 
 
-def _use_first_configuration(tuner: Any) -> None:
-    """Tuning needs a driver."""
-    initialise = tuner.__init__
+def _tune_briefly(tuner: Any) -> None:
+    """Timing needs a driver, so the first configuration wins. But tuning's launches happen, and may leave a trace."""
+    prune = tuner.prune_configs
 
-    def with_one(self: Any, function: Any, names: Any, configurations: Any, *arguments: Any, **options: Any) -> None:
-        initialise(self, function, names, list(configurations or ())[:1], *arguments, **options)
+    def once(launch: Any, **_: Any) -> list[float]:
+        launch()
+        return [1.0] * 3
 
-    tuner.__init__ = with_one
+    def first_two(self: Any, *arguments: Any, **options: Any) -> Any:
+        self.cache_results = False
+        return prune(self, *arguments, **options)[:2]
+
+    tuner.prune_configs, tuner.do_bench = first_two, property(lambda self: once, lambda self, value: None)
+
+
+def _type_scalars(interpreter: Any) -> None:
+    """The compiler makes a float argument a float32, and gives an annotated number its stated type."""
+    convert, launch, tl = interpreter._implicit_cvt, interpreter.GridExecutor.__call__, interpreter.tl
+
+    def scalar(value: Any, dtype: Any) -> Any:
+        held = numpy.array([value]).astype(interpreter._get_np_dtype(dtype))
+        return tl.tensor(interpreter.TensorHandle(held, dtype), dtype)
+
+    def typed(executor: Any, *arguments: Any, **options: Any) -> Any:
+        def stated(name: str, value: Any) -> Any:
+            dtype = executor.fn.__annotations__.get(name)
+            is_typed = type(value) in (int, float) and dtype in (tl.int32, tl.int64, tl.uint32, tl.uint64, tl.float64)
+            return scalar(value, dtype) if is_typed else value
+
+        named = {name: stated(name, value) for name, value in options.items()}
+        return launch(executor, *map(stated, executor.arg_names, arguments), **named)
+
+    interpreter._implicit_cvt = lambda value: scalar(value, tl.float32) if isinstance(value, float) else convert(value)
+    interpreter.GridExecutor.__call__ = typed
 
 
 def _keep_comparisons_boolean(interpreter: Any) -> None:

@@ -50,3 +50,16 @@ def import_file(file: Path, links: Path | None = None) -> ModuleType:
         loader.exec_module(module)
         return module
     return importlib.import_module(f"{package.__name__}.{file.stem}")
+
+
+def import_solution(reference: ModuleType, file: Path, links: Path | None = None) -> ModuleType:
+    """While it loads, it can import those modules by name that the reference lists in `MODULES`."""
+    lent = getattr(reference, "MODULES", {})
+    displaced = {name: sys.modules[name] for name in lent if name in sys.modules}
+    sys.modules.update(lent)
+    try:
+        return import_file(file, links)
+    finally:
+        for name in lent:
+            sys.modules.pop(name, None)
+        sys.modules.update(displaced)

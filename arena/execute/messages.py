@@ -19,7 +19,7 @@ from arena.result import FailedStatus, Place
 MAX_REPLY_BYTES = 1 << 20  # beyond the outputs that were asked for
 MAX_TEXT = 8000
 
-Clock = Literal["none", "events", "wall", "plans"]
+Clock = Literal["none", "events", "wall", "plans", "guards"]  # or else what a pass watches
 Text = Annotated[str, Meta(max_length=MAX_TEXT)]
 Files = dict[str, str]  # those used so far, with their digests
 Duration = Annotated[float, Meta(gt=0, lt=1e12)]

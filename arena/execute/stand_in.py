@@ -34,6 +34,7 @@ class StandIn(TorchFunctionMode):
         super().__init__()
         self.card, self.complaint = SimpleNamespace(name="a stand-in", L2_cache_size=50 << 20, **card), ""
         self.compiled: list[str] = []
+        self._place = ""  # of the statement that Triton last refused
         self._pose_to_torch()
         self._pose_to_triton()
         self._pose_as_driver()
@@ -82,6 +83,8 @@ class StandIn(TorchFunctionMode):
         vars(torch.cuda).update({name: _always(answer) for name, answer in answers.items()})
         vars(torch.cuda).update(default_generators=[generator])
         vars(torch._C).update(_cuda_getCurrentRawStream=_always(0), _cuda_getDevice=_always(0))
+        guards = vars(torch._C._dynamo.guards)
+        guards["_empty_strided_cuda"] = guards["_empty_strided_cpu"]
 
     def _pose_as_driver(self) -> None:
         class Driver:
@@ -97,33 +100,52 @@ class StandIn(TorchFunctionMode):
         try:
             import triton
             from triton.backends.compiler import GPUTarget
+            from triton.compiler.code_generator import CodeGenerator
         except ImportError:
             return
         target = GPUTarget("cuda", 10 * self.card.major + self.card.minor, 32)
         answers = {"get_current_device": 0, "get_current_stream": 0, "get_current_target": target}
         triton.runtime.driver.set_active(SimpleNamespace(**{name: _always(a) for name, a in answers.items()}))
-        run = triton.JITFunction.run
+        run, visit = triton.JITFunction.run, CodeGenerator.visit
+
+        def visit_noting_errors(generator: Any, node: Any) -> Any:
+            try:
+                return visit(generator, node)
+            except Exception:
+                is_users = not Path(generator.file_name).is_relative_to(Path(triton.__file__).parent)
+                if is_users and hasattr(node, "lineno") and not self._place:
+                    self._place = f"{generator.file_name}, line {generator.begin_line + node.lineno}, in "
+                raise
 
         def compile_only(kernel: Any, *arguments: Any, **options: Any) -> Any:
+            self._place = ""
             try:
                 compiled = run(kernel, *arguments, **options | {"warmup": True})
                 if (needed := compiled.metadata.shared) > (limit := self.card.shared_memory_per_block_optin):
                     raise triton.OutOfResources(needed, limit, "shared memory")
             except (triton.TritonError, RuntimeError) as error:
-                self.complaint = f"{kernel.__name__}: {_root_message(error)}"
+                self.complaint = f"{self._place}{kernel.__name__}: {_root_message(error)}"
                 raise
             self.compiled.append(kernel.__name__)
             return compiled
 
         def first_that_compiles(tuner: Any, *arguments: Any, **options: Any) -> Any:
+            def attempt(configuration: Any) -> Any:
+                named = options | configuration.all_kwargs()
+                if configuration.pre_hook:  # it may set the block shape of a tensor descriptor
+                    configuration.pre_hook(dict(zip(tuner.arg_names, arguments, strict=False)) | named)
+                tuner.best_config = configuration
+                return tuner.fn.run(*arguments, **named)
+
             *others, last = tuner.configs
             for configuration in others:
                 with contextlib.suppress(triton.TritonError, RuntimeError):
-                    return tuner.fn.run(*arguments, **options | configuration.all_kwargs())
+                    return attempt(configuration)
                 self.complaint = ""
-            return tuner.fn.run(*arguments, **options | last.all_kwargs())
+            return attempt(last)
 
         triton.JITFunction.run, triton.runtime.Autotuner.run = compile_only, first_that_compiles
+        CodeGenerator.visit = visit_noting_errors
 
     def _watch_nvrtc(self) -> None:
         from cuda.bindings import nvrtc

@@ -10,13 +10,14 @@ from arena.dtypes import holder
 from arena.execute.arguments import Arguments
 from arena.execute.calls import Caller, made
 from arena.execute.clocks import card
-from arena.execute.inputs import Inputs, InputSets, return_spare_memory
+from arena.execute.inputs import Inputs, InputSets
 from arena.execute.launch_list import LaunchList
 from arena.execute.loading import import_file
 from arena.execute.messages import Called, Calls, Failed, Ready, Replays, Reply, Request, StartTimer, clip
 from arena.execute.planning import Run
 from arena.execute.reachable import bytes_at
 from arena.execute.replay import Replay
+from arena.execute.resources import return_spare_memory
 
 
 class Timer:

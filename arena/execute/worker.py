@@ -5,8 +5,10 @@ import dis
 import fcntl
 import hashlib
 import importlib
+import linecache
 import os
 import random
+import re
 import tempfile
 import traceback
 from functools import partial
@@ -25,10 +27,10 @@ from arena.execute.calls import Caller, made
 from arena.execute.clocks import card
 from arena.execute.cubins import Cubins
 from arena.execute.dry_run import DryRun
-from arena.execute.inputs import Group, InputSets, derive_seed, is_out_of_memory, return_spare_memory
+from arena.execute.inputs import Group, InputSets, derive_seed
 from arena.execute.interpreter import BrokenTriton, Interpreter
 from arena.execute.launch_list import Uncapturable
-from arena.execute.loading import import_file
+from arena.execute.loading import import_file, import_solution
 from arena.execute.messages import (
     Apply,
     Called,
@@ -46,9 +48,12 @@ from arena.execute.messages import (
     clip,
 )
 from arena.execute.planning import Planner, entry_point
+from arena.execute.resources import is_out_of_memory, needs_a_gpu, return_spare_memory
 from arena.execute.staging import Staging
 from arena.execute.usage import Usage
 
+_ASKS_FOR_A_GPU = re.compile(r"""\.is_cuda\b|cuda\.is_available|\.type *[=!]= *["']cuda""")
+_SAYS_GPU = re.compile("(must be|expected) (a|on|on a|on the) (cuda|gpu)", re.IGNORECASE)
 _BUILD_FOLDERS = {
     "TRITON_CACHE_DIR": "triton",
     "TORCH_EXTENSIONS_DIR": "extensions",
@@ -63,6 +68,7 @@ class Worker:
     dry_run: DryRun | None = None
     usage: Usage | None = None
     cubins: Cubins | None = None
+    interpreter: Interpreter | None = None
 
     def __init__(self) -> None:
         privileges.give_up_tracing()
@@ -130,7 +136,7 @@ class Worker:
         _seed_hosts(start.seed, "load")
 
     def _load(self) -> None:
-        module = import_file(entry_file(self.folder), links=self.build_folder)
+        module = import_solution(self.reference, entry_file(self.folder), self.build_folder)
         self.run = entry_point(self.start.problem, module)
 
     def _serve(self, request: Calls | Capture | Stage) -> Caller:
@@ -161,7 +167,7 @@ class Worker:
 
     def explain(self, error: BaseException) -> Failed:
         if isinstance(error, Fault):
-            return Failed(error.status, error.code, clip(error.reason), error.place, "")
+            return Failed(error.status, error.code, clip(error.reason), error.place, clip(error.traceback))
         summary = traceback.format_exception_only(error)[-1].strip().partition("\n")[0][:300]
         report = traceback.TracebackException.from_exception(error)
         own = [number for number, frame in enumerate(report.stack) if self._owns(frame.filename)]
@@ -169,6 +175,8 @@ class Worker:
         trace = clip("".join(report.format()))
         if self._declined(error):
             return Failed("skipped", "not-implemented", clip(summary), {}, trace)
+        if self.interpreter and (needs_a_gpu(error) or _refuses_a_cpu(error, report)):
+            return Failed("skipped", "other-device", clip(f"it needs a GPU: {summary}"), {}, trace)
         if isinstance(error, BrokenTriton) or (isinstance(error, ModuleNotFoundError) and error.name == "triton"):
             return Failed("skipped", "missing-module", clip(str(error)), {}, trace)
         if type(error).__name__ == "InterpreterError" and "AssertionError" not in summary:
@@ -203,6 +211,15 @@ class Worker:
         raised_there = dis.opname[frame.f_code.co_code[place.tb_lasti]] == "RAISE_VARARGS"
         by_interpreter = frame.f_globals.get("__name__") == "triton.runtime.interpreter"
         return raised_there and (by_interpreter or self._owns(frame.f_code.co_filename))
+
+
+def _refuses_a_cpu(error: BaseException, report: traceback.TracebackException) -> bool:
+    """As `assert x.is_cuda` does, or the same in two lines, or C++'s TORCH_CHECK."""
+    condition = ""
+    for last in report.stack[-1:]:
+        before, line = (linecache.getline(last.filename, (last.lineno or 0) - back).strip() for back in (1, 0))
+        condition = line if line.startswith("assert") else before if line.startswith("raise") else ""
+    return bool(_ASKS_FOR_A_GPU.search(condition) or _SAYS_GPU.search(str(error)))
 
 
 def _seed_hosts(seed: int, purpose: str) -> None:

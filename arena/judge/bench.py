@@ -7,8 +7,9 @@ from arena.describe import staleness
 from arena.describe.problem import CPU_INPUT_BYTES, Problem, Workload
 from arena.errors import Fault
 from arena.execute.device import Device
-from arena.execute.inputs import check_arguments, return_spare_memory
+from arena.execute.inputs import check_arguments
 from arena.execute.loading import import_file
+from arena.execute.resources import return_spare_memory
 from arena.execute.usage import Usage
 from arena.judge.job import Job
 from arena.judge.oracle import Oracle, blaming_reference

@@ -1,6 +1,7 @@
 """Without a card: do a solution's kernels compile for Hopper? Triton's interpreter accepts much that does not."""
 
 import re
+import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +16,8 @@ BUDGET_SECONDS = 4  # no further workload is started after this
 PATIENCE_SECONDS = 120  # kernels that never run can leave a solution waiting for their results
 
 _HAS_KERNELS = re.compile(rb"triton|nvrtc|kernels")
+_IMPORT = re.compile(rb"^[ \t]*(?:from|import)[ \t]+(\w+)", re.MULTILINE)
+_WITHOUT_KERNELS = {"torch", "numpy", *sys.stdlib_module_names}
 
 
 def compile_fault(workers: Workers, workloads: Sequence[Workload]) -> Fault | None:
@@ -22,7 +25,7 @@ def compile_fault(workers: Workers, workloads: Sequence[Workload]) -> Fault | No
     job, solution, problem = workers.job, workers.solution, workers.job.problem
     files = files_in(Path(solution.folder))
     if solution.backend == "torch" or not any(
-        f.suffix == ".cu" or (f.suffix == ".py" and _HAS_KERNELS.search(f.read_bytes())) for f in files
+        f.suffix == ".cu" or (f.suffix == ".py" and _may_have_kernels(f.read_bytes())) for f in files
     ):
         return None
     chosen = [w for w in workloads if problem.runs_on("cpu", w) and w.ranks == 1 and not w.ranges]
@@ -43,6 +46,12 @@ def compile_fault(workers: Workers, workloads: Sequence[Workload]) -> Fault | No
         workers.stop()
         workers.take_log()
     return None
+
+
+def _may_have_kernels(source: bytes) -> bool:
+    """Of its own, or in a package that it imports."""
+    imported = {name.decode() for name in _IMPORT.findall(source)}
+    return bool(_HAS_KERNELS.search(source) or imported - _WITHOUT_KERNELS)
 
 
 def blame_for_interpreter_error(workers: Workers, workload: Workload, fault: Fault) -> Fault:

@@ -1,7 +1,6 @@
 """What the reference says about one workload. Anything that goes wrong in here is its fault, not a solution's."""
 
 import math
-import re
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -21,24 +20,20 @@ from arena.checks.support import Support
 from arena.checks.tensors import Expected
 from arena.describe import drawing
 from arena.describe.problem import MAX_WHOLE_OUTPUT_BYTES, Problem, Workload
-from arena.dtypes import bits, numbers
+from arena.dtypes import bits
 from arena.errors import ArenaError, Fault, HarnessError, UsageError
-from arena.execute.inputs import Inputs, InputSets, call, duplicate, fingerprint, form, is_out_of_memory, raw, seeded
+from arena.execute.inputs import Inputs, InputSets, call, duplicate, fingerprint, form, raw, seeded
+from arena.execute.resources import is_out_of_memory, needs_a_gpu
 from arena.execute.usage import Usage
-from arena.judge.widening import in_float64
+from arena.judge import expecting
 from arena.pieces import PIECE_BYTES
 from arena.protocol import Cost, Law, Match, Predicate, View
 from arena.result import Place
 
 POOL = range(4)  # the input sets whose expectations are kept from one solution to the next
 WIDENED_BYTES = 1 << 30  # of outputs; larger ones get no float64 pass
+HARD_BYTES = 64 << 20, 1 << 30  # of inputs and outputs, on a CPU and on a GPU; more get no hard sets
 
-# How torch says that an operation needs a card, or a newer one.
-_NEEDS_A_CARD = re.compile(
-    "not compiled with CUDA|No CUDA GPUs|no NVIDIA driver|from the 'CPU' backend|compute capability"
-    "|CUBLAS_STATUS_NOT_SUPPORTED|scaling.*Float4_e2m1",
-    re.DOTALL,
-)
 
 Claim = Match | Law | Predicate
 
@@ -62,7 +57,7 @@ def blaming_reference(problem: Problem, doing: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if is_out_of_memory(error):
             raise Fault("skipped", "no-memory", "the inputs do not fit in memory") from None
-        if _NEEDS_A_CARD.search(str(error)):
+        if needs_a_gpu(error):
             raise Fault("skipped", "other-device", f"the reference cannot run here: {str(error)[:120]}") from None
         folder = str(problem.reference.parent)
         own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename.startswith(folder)]
@@ -78,11 +73,6 @@ def stated_claims(problem: Problem, reference: ModuleType, inputs: Inputs) -> li
     """`expect` may return one claim or several."""
     claims = call(problem, reference.expect, inputs)
     return [claims] if isinstance(claims, Claim) else list(claims)
-
-
-def _holds_nan(tensor: Tensor) -> bool:
-    values = numbers(tensor)
-    return values.is_floating_point() and values.numel() > 0 and bool(values.amax().isnan())
 
 
 class Oracle:
@@ -125,6 +115,23 @@ class Oracle:
                 self._expectations.clear()
             self._expectations[number] = self.expectation_with_seed(number, 0)
         return self._expectations[number]
+
+    def hard_sets(self) -> Iterator[int]:
+        """The numbers of those that suit the reference, each with its expectation ready."""
+        inputs_bytes = sum(x.nbytes for x in self.sets.first.values() if isinstance(x, Tensor))
+        is_plain = not (
+            hasattr(self.reference, "expect") or self.problem.inputs_with("seed") or self.workload.ranks > 1
+        )
+        fits = inputs_bytes + self.sets.output_bytes <= HARD_BYTES[self.device != "cpu"] and self.pieces == 1
+        for number in range(-1, -1 - len(self.sets.hard), -1) if is_plain and fits else ():
+            usual = {str(name): expected for name, expected in self.expectation(0).matches}
+            with self.blaming():
+                inputs = self.sets.make(number)
+                with torch.device(self.device):
+                    found = expecting.on_hard_inputs(self._run, inputs, usual)
+            if found:
+                self._expectations[number] = Expectation(list(found.items()), [], [], fingerprint(inputs))
+                yield number
 
     def expectation_with_seed(self, number: int, seed: int) -> Expectation:
         with self.blaming():
@@ -239,7 +246,9 @@ class Oracle:
 
     def _expect(self, inputs: Inputs, made: int) -> Expectation:
         if not hasattr(self.reference, "expect"):
-            return Expectation([self._bounded(*match) for match in self._run_twice(inputs)], [], [], made)
+            widen = self.sets.output_bytes <= WIDENED_BYTES
+            found = expecting.expected_of(self._run, inputs, self.problem.inputs_with("inplace"), widen)
+            return Expectation([self._bounded(*match) for match in found.items()], [], [], made)
         inputs = inputs | {name: duplicate(inputs[name]) for name in self.problem.inputs_with("inplace")}
         claims = stated_claims(self.problem, self.reference, inputs)
         if not claims or not all(isinstance(claim, Claim) for claim in claims):
@@ -263,21 +272,13 @@ class Oracle:
 
     def _bounded(self, view: View, expected: Expected) -> tuple[View, Expected]:
         """By the definition's tolerance, if it gives one."""
-        if _holds_nan(expected.values):
+        if expecting.holds_nan(expected.values):
             raise ValueError("its expected value holds NaN")
         if stated := self.problem.tolerance(self.workload, view if isinstance(view, str) else ""):
             expected = replace(expected, bias=stated.bias, outliers=stated.outliers, cap=stated.cap)
             if (stated.atol, stated.rtol) != (None, None):
                 expected = replace(expected, atol=stated.atol, rtol=stated.rtol)
         return view, expected
-
-    def _run_twice(self, inputs: Inputs) -> Iterator[tuple[str, Expected]]:
-        plain = self._run({name: duplicate(value) for name, value in inputs.items()})
-        declared = {value.dtype for value in (*inputs.values(), *plain.values()) if isinstance(value, Tensor)}
-        wide = (self.sets.output_bytes <= WIDENED_BYTES and in_float64(self._run, inputs, declared)) or plain
-        for name in self.sets.outputs:
-            exact = wide[name].shape == plain[name].shape and not _holds_nan(wide[name])
-            yield name, Expected((wide if exact else plain)[name], plain[name])
 
     def _run(self, inputs: Inputs) -> dict[str, Tensor]:
         returned = call(self.problem, self.reference.run, inputs)

@@ -1,6 +1,7 @@
 """The untimed passes of a verdict. Each returns what it has shown, or raises a Fault."""
 
 import math
+import time
 
 import torch
 from torch import Tensor
@@ -20,7 +21,7 @@ FEWEST_CHANGED_DRAWS, CHANGED_SHARE = 4, 1 / 8
 
 def first_calls(trial: Trial) -> Pass:
     """The first call may compile. The second shows the pace, and that a seed repeats its draws."""
-    seeds, seeded = trial.seeds(1), trial.problem.inputs_with("seed")
+    seeds, seeded = [0], trial.problem.inputs_with("seed")  # 0 leaves a tensor of seeds as the reference has aimed it
     with phase("first-call", trial.job.compile_timeout):
         first = trial.perform([0], seeds=seeds, may_compile=True)
         if trial.workload.chained:
@@ -65,6 +66,27 @@ def _affordable_calls(trial: Trial, first: Pass) -> int:
     calls = max(calls, len(POOL) - 1 if workload.variants and not first.called.interpreted else 2)
     bought = min(calls * trial.job.effort, trial.seconds_left / 3 / seconds_a_call, MAX_CALLS)
     return calls if workload.number is not None else max(calls, int(bought))
+
+
+def hard_inputs(trial: Trial) -> Evidence:
+    """One call on each hard set, for as long as the budget lasts."""
+    seconds, began = budget.seconds_for_hard_sets(trial.job.quick, trial.job.effort), time.monotonic()
+    for count, number in enumerate(trial.oracle.hard_sets() if trial.workload.number is None else (), 1):
+        try:
+            trial.perform([number], may_compile=True)
+        except Fault as fault:
+            fault.reason += f" (on hard inputs, where {trial.oracle.sets.hard[-1 - number]})"
+            raise
+        if count >= budget.FEWEST_HARD_SETS and time.monotonic() - began > seconds:
+            break
+    return Evidence()
+
+
+def guarded_call(trial: Trial, first: Pass) -> Evidence:
+    """With guard zones around what the solution allocates. The interpreter has checked each address already."""
+    if not first.called.interpreted:
+        trial.perform([0], "guards", may_compile=True)
+    return Evidence()
 
 
 def part_of_the_batch(trial: Trial, first: Pass) -> Evidence:

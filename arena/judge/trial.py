@@ -15,10 +15,11 @@ from arena.checks import budget
 from arena.checks.sampler import Sample
 from arena.dtypes import bits, flat_bytes, holder
 from arena.errors import Fault
-from arena.execute.inputs import Inputs, derive_seed, raw, return_spare_memory
+from arena.execute.inputs import Inputs, derive_seed, raw
 from arena.execute.messages import Called, Calls, Clock
 from arena.execute.planning import require_some_hidden
 from arena.execute.process import waited_seconds
+from arena.execute.resources import return_spare_memory
 from arena.judge import claims
 from arena.judge.claims import Allowance, Outputs
 from arena.judge.job import Job
@@ -170,7 +171,7 @@ class Trial:
             if dimension := self.stack_dimension(name, self.problem.sharded):
                 shape[dimension] //= self.workload.ranks
         sizes = {name: dtype.itemsize * math.prod(shapes[name]) for name, (dtype, _) in outputs.items()}
-        lacks_times = request.clock != "none" and not called.times_us
+        lacks_times = request.clock in ("events", "wall", "plans") and not called.times_us
         if {name: len(data) for name, data in called.outputs.items()} != sizes or lacks_times:
             raise Fault("error", "bad-reply", "its worker did not send the outputs and times that were asked for")
         stacks = {}

@@ -72,6 +72,8 @@ def _passes(bench: Bench, workers: Workers, workload: Workload, seed: int) -> Ou
             whole,
             measured.evidence if measured else Evidence(),
             Evidence() if measured and job.quick else passes.many_calls(trial, first),
+            passes.hard_inputs(trial),
+            passes.guarded_call(trial, first),
             passes.part_of_the_batch(trial, first),
         )
         launched = measured.launched if measured else None

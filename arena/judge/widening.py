@@ -11,17 +11,43 @@ from torch.utils._pytree import tree_map
 from arena.execute.inputs import Inputs, duplicate
 
 _CASTS = {Tensor.float: torch.float32, Tensor.half: torch.float16, Tensor.bfloat16: torch.bfloat16}
+_ROUNDINGS = "round", "floor", "ceil", "trunc"
+_INTEGER_CASTS = Tensor.int, Tensor.long, Tensor.short, Tensor.char, Tensor.byte
 _RANDOM = ("rand", "bernoulli", "normal_", "uniform_", "exponential_", "multinomial", "poisson", "dropout")
+NUDGE = 1e-5  # more than float32 arithmetic and fast exponentials move a value
 
 
 class DrawsAtRandom(ValueError):
     """Another run, or one in float64, would draw other numbers."""
 
 
+class Roundings:
+    """Notices each rounding of computed values to integers, and scales what is rounded by `factor` first."""
+
+    def __init__(self, factor: float = 1) -> None:
+        self.factor, self.seen, self.inputs = factor, False, list[Any]()
+
+    def nudged(self, function: Any, arguments: Any, options: Any) -> Any:
+        first: Any = next(iter(arguments), None)
+        name = getattr(function, "__name__", "")
+        kinds = [value for value in (*arguments, *options.values()) if isinstance(value, torch.dtype)]
+        to_integers = name in ("to", "type") and any(
+            not kind.is_floating_point and kind != torch.bool for kind in kinds
+        )
+        rounds = to_integers or function in _INTEGER_CASTS or name.rstrip("_") in _ROUNDINGS
+        is_computed = (
+            isinstance(first, Tensor) and first.dtype == torch.float64 and all(first is not x for x in self.inputs)
+        )
+        if not (rounds and is_computed) or torch.equal(first, first.round()):
+            return arguments
+        self.seen = True
+        return first.mul_(self.factor) if name.endswith("_") else first * self.factor, *arguments[1:]
+
+
 class _InFloat64(TorchFunctionMode):
-    def __init__(self, dtypes: Collection[torch.dtype]) -> None:
+    def __init__(self, dtypes: Collection[torch.dtype], roundings: Roundings | None = None) -> None:
         super().__init__()
-        self.dtypes = dtypes
+        self.dtypes, self.roundings = dtypes, roundings
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
         name, options = getattr(function, "__name__", ""), options or {}
@@ -36,6 +62,7 @@ class _InFloat64(TorchFunctionMode):
             return self._widened(function(*arguments, **options))
         if name in ("__get__", "__set__"):
             return function(*arguments, **options)
+        arguments = self.roundings.nudged(function, arguments, options) if self.roundings else arguments
         function = Tensor.double if _CASTS.get(function) in self.dtypes else function
         in_place = name == "__setitem__" or name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
         rest, options = tree_map(self._widened, (arguments[in_place:], options))
@@ -52,13 +79,20 @@ def refusing_randomness() -> TorchFunctionMode:
     return _InFloat64(())
 
 
-def in_float64(run: Callable[[Inputs], Inputs], inputs: Inputs, declared: Collection[torch.dtype]) -> Inputs | None:
+def in_float64(
+    run: Callable[[Inputs], Inputs],
+    inputs: Inputs,
+    declared: Collection[torch.dtype],
+    roundings: Roundings | None = None,
+) -> Inputs | None:
     """None if the reference cannot be run so. A cast to float8, or to an undeclared dtype, is meant and stays."""
     dtypes = {torch.float32} | ({torch.bfloat16, torch.float16} & set(declared))
     for widened in dtypes, set():  # failing the first, only the inputs are wide
         copies = {name: _copy(value) for name, value in inputs.items()}
+        if roundings:
+            roundings.inputs = list(copies.values())
         try:
-            with _InFloat64(widened):
+            with _InFloat64(widened, roundings):
                 return run(copies)
         except DrawsAtRandom:
             return None

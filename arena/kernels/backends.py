@@ -9,20 +9,29 @@ import warnings
 from collections import namedtuple
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any, get_args
+from itertools import compress
+from math import gcd
+from typing import Any, NamedTuple, get_args
 
 import torch
 from torch import Tensor
 
 from .require import Shards
-from .runtime.driver import current_gpu
+from .runtime.driver import Gpu, current_gpu
 
 BACKENDS = "cuda", "triton", "torch"
 MOST_PLANS = 4096
 
 _PLAIN = {Tensor, torch.nn.Parameter}
+_GUARDED = {*_PLAIN, int, float, bool, type(None)}
 _NOT_THE_BACKENDS_FAULT = ValueError, TypeError, torch.OutOfMemoryError
 Execute = Callable[[Any], Any]
+
+
+class Plan(NamedTuple):
+    backend: str
+    execute: Execute
+    fits: Callable[[Any], bool]
 
 
 def call_type_of(declaration: Callable[..., Any]) -> Any:
@@ -33,45 +42,61 @@ class Chooser:
     def __init__(self, declaration: Callable[..., Any], backends: tuple[str, ...]) -> None:
         self.through_torch: Execute | None = None
         self._declaration, self._backends = declaration, backends
-        self._plans: dict[tuple[Any, ...], tuple[str, Execute]] = {}
+        self._plans: dict[tuple[Any, ...], Plan] = {}
+        self._last: Plan | None = None
         self._warned_of: set[str] = set()
         # A number that may also be a tensor changes from call to call, so no plan depends on its value.
         annotations = [parameter.annotation for parameter in inspect.signature(declaration).parameters.values()]
         self._by_value = [not {Tensor, Shards} & set(get_args(annotation)) for annotation in annotations]
 
     def run(self, call: Any) -> Any:
-        first = call[0]
-        device = first.get_device() if type(first) in _PLAIN and first.is_cuda else None
+        if (last := self._last) and last.fits(call):
+            return last.execute(call)
+        device = call[0].get_device() if type(call[0]) in _PLAIN and call[0].is_cuda else None
         if device is not None and device != torch._C._cuda_getDevice():
             with torch.cuda.device(device):
                 return self.run(call)
-        kind = self._kind(call, device)
-        if plan := self._plans.get(kind):
-            return plan[1](call)
+        if plan := self._plans.get(kind := self._kind(call, device)):
+            self._last = plan
+            return plan.execute(call)
         backend, execute, outputs = self._choose(call, launch=True)
-        if len(self._plans) >= MOST_PLANS:
-            self._plans.clear()
-        self._plans[kind] = backend, execute
+        self._plans = self._plans if len(self._plans) < MOST_PLANS else {}
+        self._plans[kind] = Plan(backend, execute, self._guard(call, kind[0]))
         return outputs
 
     def backend_for(self, call: Any) -> str:
         on_gpu = isinstance(call[0], Tensor) and call[0].is_cuda
         with torch.cuda.device(call[0].device if on_gpu else -1):
             plan = self._plans.get(self._kind(call, call[0].get_device() if on_gpu else None))
-            return plan[0] if plan and plan[0] else self._choose(call, launch=False)[0]
+            return (plan and plan.backend) or self._choose(call, launch=False)[0]
 
     def _kind(self, call: Any, device: int | None) -> tuple[Any, ...]:
         """All that a check or a plan may depend on."""
         kind: list[Any] = [None if device is None else current_gpu(device)]
-        for value, by_value in zip(call, self._by_value):  # noqa: B905 - `strict` costs a tenth of this function
+        for value, by_value in zip(call, self._by_value, strict=True):
             if type(value) in _PLAIN:
-                where = (value.get_device(), value.data_ptr() % 16) if value.is_cuda else _host_place(value)
-                kind += value.shape, value.stride(), value.dtype, where
-            elif value is None:
-                kind.append(None)
+                place = value.data_ptr() % 16 if value.is_cuda else value.is_cpu and value.is_pinned()
+                kind += value.shape, value.stride(), value.dtype, value.device, place
             else:
                 kind += type(value), value if by_value and value.__hash__ and not isinstance(value, Tensor) else None
         return tuple(kind)
+
+    def _guard(self, call: Any, gpu: Gpu | None) -> Callable[[Any], bool]:
+        """Knows another call of this kind in half the time of `_kind`, if all its tensors are aligned on the GPU."""
+        types, are_tensors = [*map(type, call)], [type(value) in _PLAIN for value in call]
+        are_fixed = [fixed and not is_tensor for fixed, is_tensor in zip(self._by_value, are_tensors, strict=True)]
+        given, fixed = [*compress(call, are_tensors)], [*compress(call, are_fixed)]
+        if not (gpu and set(types) <= _GUARDED and all(x.is_cuda and x.data_ptr() % 16 == 0 for x in given)):
+            return lambda call: False
+        layouts = torch._C._dynamo.guards.TensorGuards(*given, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+
+        def fits(call: Any) -> bool:
+            tensors = [*compress(call, are_tensors)]
+            if [*map(type, call)] != types or [*compress(call, are_fixed)] != fixed or not layouts.check(*tensors):
+                return False
+            return gcd(16, *map(Tensor.data_ptr, tensors)) == 16 and current_gpu(torch._C._cuda_getDevice()) == gpu
+
+        return fits
 
     def _choose(self, call: Any, launch: bool) -> tuple[str, Execute, Any]:
         """The first backend that plans, and launches if asked to; with its plan and its outputs."""
@@ -108,7 +133,3 @@ class Chooser:
         if isinstance(call[0], Tensor) and call[0].is_meta:
             return lambda call: self._declaration(**call._asdict())
         return None
-
-
-def _host_place(tensor: Tensor) -> tuple[torch.device, bool]:
-    return tensor.device, tensor.is_cpu and tensor.is_pinned()

@@ -82,3 +82,8 @@ def dense_rows(tensor: Tensor) -> Tensor:
 def signed(word: int) -> int:
     """The int64 with the same low 64 bits, for Triton and for operators."""
     return (word + (1 << 63)) % (1 << 64) - (1 << 63)
+
+
+def empty_tokens(rows: int) -> Tensor:
+    """On the current GPU, as torch.compile's code allocates: in half the time of `torch.empty`."""
+    return torch._C._dynamo.guards._empty_strided_cuda((rows,), (1,), torch.int64)  # type: ignore[attr-defined]

@@ -12,6 +12,7 @@ _BY_CODE = {
     "wrong-frequency": "Some tokens came up too often or too seldom. Chance does that once in a million verdicts.",
     "dependent-draws": "Its draws are not independent. Chance does that once in a million verdicts.",
     "false-predicate": "Several answers are right here, and this is none of them.",
+    "out-of-bounds": "It read or wrote memory outside a tensor.",
     "no-own-kernel": "This problem asks for a kernel that the entry's own files define.",
     "changed-input": "It wrote to memory that it must leave alone.",
 }

@@ -67,6 +67,7 @@ def data(problem: Problem, boards: Sequence[Board]) -> dict[str, Any]:
         "workloads": [{"name": w.name, "kind": w.section, "values": w.written} for w in problem.workloads.values()],
         "tolerance": {name: msgspec.structs.asdict(tolerance) for name, tolerance in problem.tolerances.items()},
         "independent": problem.independent,
+        "range": {name: f"{low:g}..{high:g}" for name, (low, high) in problem.bounds.items()},
         "own_kernel": problem.needs_own_kernel,
         "best": best,
         "reference": {name: file.read_text("utf-8-sig", errors="replace") for name, file in files.items()},
@@ -85,6 +86,7 @@ def types(facts: dict[str, Any]) -> str:
     for name, bounds in facts["tolerance"].items():
         given = (_pair(key, bound) for key, bound in bounds.items() if bound or (bound == 0 and key != "outliers"))
         lines.append(f"tolerance of {name}: {' '.join(given)}")
+    lines += [f"the values of {name} lie in {text}" for name, text in facts["range"].items()]
     if facts["own_kernel"]:
         lines.append("a solution must launch a kernel that its own files define")
     if facts["independent"]:

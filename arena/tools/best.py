@@ -9,7 +9,7 @@ from arena.boards import ranking, store
 from arena.describe.solution import Solution, entry_file, missing_module
 from arena.describe.workspace import BUILTIN, Workspace
 from arena.errors import Fault, UsageError, warn_once
-from arena.execute.loading import import_file
+from arena.execute.loading import import_file, import_solution
 
 log = logging.getLogger("arena")
 
@@ -38,7 +38,7 @@ def load(
     from arena.execute.planning import entry_point
 
     try:
-        return entry_point(described, import_file(entry_file(chosen.folder)))
+        return entry_point(described, import_solution(import_file(described.reference), entry_file(chosen.folder)))
     except Fault as fault:
         raise UsageError(f"{chosen.folder}: {fault.reason}") from None
 

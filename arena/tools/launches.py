@@ -19,7 +19,7 @@ from arena.execute.clocks import card
 from arena.execute.device import Device
 from arena.execute.inputs import InputSets, call, check_arguments, derive_seed, duplicate
 from arena.execute.interpreter import Interpreter
-from arena.execute.loading import import_file
+from arena.execute.loading import import_file, import_solution
 from arena.execute.planning import Planner, entry_point
 from arena.judge.job import Job
 from arena.judge.oracle import blaming_reference
@@ -41,7 +41,7 @@ def prepare(job: Job, solution: Solution, device: Device, input_set: int) -> Cal
         check_arguments(job.problem, reference, workload)
         inputs = InputSets(job.problem, reference, workload, job.seed, device.name).make(input_set)
     torch.set_grad_enabled(False)
-    run = entry_point(job.problem, import_file(entry_file(solution.folder)))
+    run = entry_point(job.problem, import_solution(reference, entry_file(solution.folder)))
     torch.manual_seed(derive_seed(job.seed, workload.name, "solution"))
     inputs = {name: duplicate(value) for name, value in inputs.items()}
     return partial(call, job.problem, run.run_for(inputs) if isinstance(run, Planner) else run, inputs)

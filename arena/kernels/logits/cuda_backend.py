@@ -1,14 +1,12 @@
 """Sampling from logits in one CUDA launch. kernel.cu explains the method."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from ..launch import Kernel
-from ..require import dense_rows
+from ..require import dense_rows, empty_tokens
 from ..runtime.driver import TYPES, Gpu, gpu_of
 from .arguments import empty_logprobs
 
@@ -22,6 +20,7 @@ KERNEL = Kernel(
     "int32* top_k, float32* top_p, int64* seed, int64* pos, int32|int64*? slots, int32*? allowed, int64 allowed_stride,"
     "int64* tokens, int32 num_logprobs, int64*? logprob_ids, float32*? logprobs, int64*? ranks",
 )
+_tensors = attrgetter("logits", "temperature", "min_p", "top_k", "top_p", "seed", "pos", "slots", "allowed")
 
 
 def plan(call: Any) -> Callable[[Any], Any]:
@@ -47,20 +46,15 @@ def plan(call: Any) -> Callable[[Any], Any]:
 
     def execute(call: Any) -> Any:
         logits, *per_row = _tensors(call) if dense else [t if t is None else dense_rows(t) for t in _tensors(call)]
-        tokens = torch.empty_like(call.pos)
+        tokens = empty_tokens(rows)
         if num_logprobs is None:
             launch(logits, row_stride, vocab_size, *per_row, mask_stride, tokens, 0, None, None, None)
             return tokens
-        logprobs = empty_logprobs(logits, num_logprobs)
+        logprobs = empty_logprobs(call.logits, num_logprobs)
         launch(logits, row_stride, vocab_size, *per_row, mask_stride, tokens, num_logprobs, *logprobs)
         return tokens, *logprobs
 
     return execute
-
-
-def _tensors(call: Any) -> list[Tensor]:
-    settings = call.temperature, call.min_p, call.top_k, call.top_p, call.seed
-    return [call.logits, *settings, call.pos, call.slots, call.allowed]
 
 
 def _cluster_size(gpu: Gpu, rows: int) -> int:

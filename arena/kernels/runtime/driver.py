@@ -61,11 +61,6 @@ def _gpu_at(device: int, stream: int, context: int) -> Gpu | None:
     return gpu if found.major >= 8 else None
 
 
-def current_stream(device: int) -> int:
-    """The handle of torch's current stream. `torch.cuda.current_stream` would take a third of a launch's time."""
-    return torch._C._cuda_getCurrentRawStream(device)
-
-
 def current_queue(device: int) -> tuple[int, int]:
     """The current stream, and for the default stream the current context: each green context has its own."""
     stream = torch._C._cuda_getCurrentRawStream(device)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .driver import call, capture_of, current_stream
+from .driver import call, capture_of
 
 # Python can only read the generator's offset and then set it. So it jumps past whatever other threads draw in
 # between, and never winds them back. An odd multiple of 4 goes through all offsets before it repeats one.
@@ -31,7 +31,7 @@ def random_state(device: int) -> tuple[int, int, Tensor | None, Tensor | None]:
     """In a capture this costs a launch: one of torch's, which draws the state."""
     if device < 0:
         return int(torch.randint(1 << 62, (), device="cpu")), 0, None, None
-    if current_stream(device) and torch.cuda.is_current_stream_capturing():
+    if torch._C._cuda_getCurrentRawStream(device) and torch.cuda.is_current_stream_capturing():
         drawn = torch.empty(2, dtype=torch.int64, device=device).random_()
         return 0, 0, drawn[0], drawn[1]
     generator = torch.cuda.default_generators[device]
@@ -44,7 +44,7 @@ def random_state(device: int) -> tuple[int, int, Tensor | None, Tensor | None]:
 def launch_with_random_state(launch: Any, device: int, *arguments: Any) -> None:
     """The state follows the arguments. In a capture, our kernel takes over the node of torch's, and its state."""
     state = random_state(device)
-    if state[2] is not None and (capture := capture_of(current_stream(device))):
+    if state[2] is not None and (capture := capture_of(torch._C._cuda_getCurrentRawStream(device))):
         node = ctypes.c_void_p(capture.last_nodes[0])
         if own_state := state_of(node):
             return launch(*arguments, *own_state, in_place_of=node)

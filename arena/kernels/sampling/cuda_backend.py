@@ -4,11 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..launch import Kernel
-from ..require import dense_rows
+from ..require import dense_rows, empty_tokens
 from ..runtime.driver import Gpu, gpu_of
 from ..runtime.random_state import launch_with_random_state
 
@@ -42,7 +41,7 @@ def plan(call: Any) -> Callable[[Any], Tensor]:
     def execute(call: Any) -> Tensor:
         probs = call.probs if dense else dense_rows(call.probs)
         top_k, top_p = call.top_k.contiguous() if by_k else None, call.top_p.contiguous() if by_p else None
-        samples = torch.empty_like(call.top_k if by_k else call.top_p, dtype=torch.int64)
+        samples = empty_tokens(batch_size)
         launch_with_random_state(launch, gpu.device, probs, row_stride, vocab_size, top_k, top_p, samples)
         return samples
 

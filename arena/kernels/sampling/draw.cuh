@@ -4,12 +4,17 @@
 #include "noise.cuh"
 #include "summary.cuh"
 
-// The random words of one row in one call.
+constexpr unsigned long long OWN_KEY = 0x746F706Bull << 32;  // keeps our noise apart from that of torch's kernels
+
+// The random words of one row in one call. A CUDA graph's arguments never change, so before each replay torch writes
+// the seed and a base offset to memory. They are read at each use, since four more live registers would spill.
 struct RandomStream {
-  unsigned long long key, offset;
+  unsigned long long seed, offset;
+  const unsigned long long *graph_seed, *graph_offset;
 
   __device__ uint4 words(unsigned counter) const {
-    return philox({unsigned(offset), unsigned(offset >> 32), blockIdx.x / CLUSTER, counter}, key);
+    unsigned long long key = graph_seed ? __ldg(graph_seed) : seed, place = offset + (graph_seed ? __ldg(graph_offset) : 0);
+    return philox({unsigned(place), unsigned(place >> 32), blockIdx.x / CLUSTER, counter}, key ^ OWN_KEY);
   }
 };
 

@@ -13,7 +13,6 @@
 #include "shortlist.cuh"
 
 constexpr int SMALL_K = 100;  // above it, rejection is quicker than a list, unless the row is flat
-constexpr unsigned long long OWN_KEY = 0x746F706Bull << 32;  // keeps our noise apart from that of torch's kernels
 
 __device__ void clear_for_top_k(Shared& s) {
   if (threadIdx.x == THREADS - 1) s.bin = 0, s.top_k_mass = ~0u;
@@ -39,7 +38,6 @@ __device__ void finish(Probs row, int k, float p, RandomStream random, long long
   if (threadIdx.x == 0) *sample = token;
 }
 
-// In a CUDA graph the arguments never change. So torch writes the seed and a base offset to memory before each replay.
 extern "C" __global__ void __launch_bounds__(THREADS, 2) CLUSTER_DIMS
     sample(const unsigned* probs, long long row_stride, int vocab_size, const int* top_k, const float* top_p,
            long long* samples, unsigned long long seed, unsigned long long offset, const unsigned long long* graph_seed,
@@ -50,8 +48,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) CLUSTER_DIMS
   Probs row = {opaque_global(probs + index * row_stride), unsigned(vocab_size)};
   int k = TOP_K ? top_k[index] : 0;
   float p = TOP_P ? top_p[index] : 1.f;
-  if (graph_seed) seed = __ldg(graph_seed), offset += __ldg(graph_offset);
-  RandomStream random = {seed ^ OWN_KEY, offset};
+  RandomStream random = {seed, offset, graph_seed, graph_offset};
   float middle_prob = row.at(row.size / 64 * 32 + threadIdx.x % 32), first_prob = CROWDED ? row.at(threadIdx.x % 32) : 0.f;
   float own_top = summarise(row, s, [&] {
     if (blockIdx.x % CLUSTER) return;
