@@ -1,6 +1,6 @@
 """Proves GPU kernels right or wrong, times them and ranks them.
 
-The names here, in `arena.protocol`, in `arena.kernels` and in `arena.kernels.launch` are public. All else is internal.
+The names here, in `arena.testing`, `arena.protocol`, `arena.kernels` and `arena.kernels.launch` are public.
 """
 
 from importlib import import_module
@@ -12,15 +12,19 @@ if TYPE_CHECKING:
     from arena.boards.table import results
     from arena.errors import ArenaError, HarnessError, UsageError
     from arena.generation import use_sampler
+    from arena.inspecting.comparison import Comparison, compare
+    from arena.inspecting.evaluation import Evaluation
+    from arena.inspecting.history import Attempt
+    from arena.inspecting.profiling import Profile, profile
+    from arena.models.applying import apply
+    from arena.models.capturing import capture
+    from arena.models.loading import load
+    from arena.models.recorder import record
     from arena.result import Result
-    from arena.tools.best import load
-    from arena.tools.comparison import Comparison, compare
-    from arena.tools.evaluation import Evaluation
-    from arena.tools.profiling import Profile, profile
-    from arena.tools.recorder import record
 
 __all__ = [
     "ArenaError",
+    "Attempt",
     "Board",
     "Comparison",
     "Entry",
@@ -30,6 +34,8 @@ __all__ = [
     "Profile",
     "Result",
     "UsageError",
+    "apply",
+    "capture",
     "check",
     "compare",
     "evaluate",
@@ -48,19 +54,22 @@ _HOMES = {
     **dict.fromkeys(["Judge", "check", "evaluate", "leaderboard", "problems", "run"], "api"),
     **dict.fromkeys(["ArenaError", "HarnessError", "UsageError"], "errors"),
     **dict.fromkeys(["Board", "Entry"], "boards.ranking"),
-    **dict.fromkeys(["Comparison", "compare"], "tools.comparison"),
-    **dict.fromkeys(["Profile", "profile"], "tools.profiling"),
-    "Evaluation": "tools.evaluation",
+    **dict.fromkeys(["Comparison", "compare"], "inspecting.comparison"),
+    **dict.fromkeys(["Profile", "profile"], "inspecting.profiling"),
+    "Evaluation": "inspecting.evaluation",
+    "Attempt": "inspecting.history",
+    "apply": "models.applying",
+    "capture": "models.capturing",
     "Result": "result",
     "results": "boards.table",
-    "load": "tools.best",
-    "record": "tools.recorder",
+    "load": "models.loading",
+    "record": "models.recorder",
     "use_sampler": "generation",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("kernels", "protocol"):
+    if name in ("kernels", "protocol", "testing"):
         return import_module(f"arena.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'arena' has no attribute {name!r}")

@@ -102,6 +102,7 @@ class Result(Struct, kw_only=True):
     log: str = ""  # what a passing solution printed; it is not stored
     kind: Kind
     settings: Settings = {}
+    parameters: Settings = {}  # of a solution that declares some: those that this result is of
     path: str | None = None  # only for a solution from outside the workspace
     author: str = ""
     description: str = ""

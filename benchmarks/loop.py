@@ -10,10 +10,11 @@ import psutil
 import torch
 
 import arena
+from arena.authoring import starter
 from arena.describe.workspace import Workspace
 from arena.dispatch.local import opened
+from arena.inspecting import comparison
 from arena.judge.job import plan
-from arena.tools import comparison, starter
 
 PROBLEM, BEST = "top_k_sampling", "cuda_top_k_sampling"
 

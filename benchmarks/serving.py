@@ -48,7 +48,8 @@ def folder_of(model: str, layers: int | None = None) -> str:
     family, sizes, own_layers, heads = MODELS[model]
     config = {"architectures": [f"{family}ForCausalLM"], "model_type": family.lower(), "tie_word_embeddings": False}
     config |= SHARED | sizes | {"num_hidden_layers": layers or own_layers, "num_attention_heads": heads}
-    folder = Path(tempfile.mkdtemp())
+    folder = Path(tempfile.gettempdir(), f"kernel-arena-{model}-{layers}")  # vLLM's compile cache goes by this path
+    folder.mkdir(exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
     return str(folder)
 
@@ -78,6 +79,7 @@ class Engine:
             max_num_seqs=256,
             kv_cache_memory_bytes=48 << 30,
             gpu_memory_utilization=0.1,
+            kernel_config={"enable_jit_warmup": False},  # it takes a minute, and the settling steps do as much
             compilation_config={"cudagraph_mode": "FULL_DECODE_ONLY", "cudagraph_capture_sizes": sizes},
             speculative_config=draft | {"draft_sample_method": "probabilistic"} if speculative else None,
         ).llm_engine

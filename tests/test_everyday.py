@@ -63,7 +63,7 @@ def test_the_compute_floor_follows_the_dtype(define, submit, monkeypatch):
 
 @pytest.mark.gpu
 def test_narrower_dtypes_have_lower_floors():
-    times = [floor.measure(Cost(1, 1e13, dtype), "cuda:0").us for dtype in (torch.int8, torch.half, torch.float)]
+    times = [floor.measure_us(Cost(1, 1e13, dtype), "cuda:0") for dtype in (torch.int8, torch.half, torch.float)]
     assert times == sorted(times)
 
 

@@ -27,7 +27,7 @@ def test_load_picks_the_best_current_passing_solution(submit, workspace):
 
 def test_without_results_load_takes_a_shipped_solution_and_says_so(workspace, monkeypatch):
     warnings = []
-    monkeypatch.setattr("arena.tools.best.log.warning", lambda text, *values: warnings.append(text % values))
+    monkeypatch.setattr("arena.models.loading.log.warning", lambda text, *values: warnings.append(text % values))
     monkeypatch.setattr("arena.boards.store.read", lambda *_: [])
     run = arena.load("top_k_sampling", device="cpu")
     assert run(torch.tensor([[0.2, 0.8]]), torch.tensor([1], dtype=torch.int32)).tolist() == [1]

@@ -79,7 +79,10 @@ def main(options, file):
         made = attention.stock.FlashAttentionImpl.__init__
         sinks = torch.linspace(0, 6, 16, device="cuda").bfloat16()
         attention.stock.FlashAttentionImpl.__init__ = lambda *arguments, **named: made(*arguments, **named, sinks=sinks)
-    llm, found = LLM(**SMALL | {"compilation_config": GRAPHS} | options), {}
+    llm, found = (
+        LLM(**SMALL | {"compilation_config": GRAPHS, "kernel_config": {"enable_jit_warmup": False}} | options),
+        {},
+    )
     rng = torch.Generator().manual_seed(0)
     for name, settings in batches().items():
         prompts = [torch.randint(257, VOCAB_SIZE, (9 + 23 * n,), generator=rng).tolist() for n in range(len(settings))]

@@ -30,6 +30,7 @@ _SECONDS: dict[str, Any] = {"type": float, "metavar": "SECONDS"}
 _FLAGS: dict[str, dict[str, Any]] = {
     "name": {"metavar": "NAME", "help": "of the new folder under solutions/"},
     "path": {"metavar": "PATH", "help": "a Trace set, or files of SOL-ExecBench, KernelBench or reference-kernels"},
+    "script": {"nargs": "*", "metavar": "SCRIPT", "help": "a Python file; its own arguments follow --"},
     "old": {"metavar": "OLD", "help": "a solution, or a results folder"},
     "new": {"metavar": "NEW", "help": "another of the same kind"},
     "action": {"choices": ["add", "list", "revoke"]},
@@ -101,8 +102,8 @@ _COMMANDS = [
     (
         "profile",
         "authoring.profile",
-        "--problem! --solution! --workload! --device --seed --set --input-set --under --results",
-        "show one call's launches, or hand it to a profiler or debugger",
+        "script --problem --solution --workload --device --seed --set --input-set --under --results",
+        "list a script's costliest modules; or show one call's launches, or hand it to a profiler or debugger",
     ),
     ("import", "exchanging.bring_in", "path --sandbox --dtype", "read another benchmark's problems into the workspace"),
     ("export", "exchanging.send_out", "--problem! --out! --results", "write a problem as a FlashInfer Trace set"),

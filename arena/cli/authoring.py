@@ -2,15 +2,17 @@
 
 import shlex
 from argparse import Namespace
+from pathlib import Path
 
 import msgspec
 
+from arena.authoring import starter, validation
 from arena.cli.common import Outcome, options, settings
 from arena.describe.workspace import Workspace
 from arena.errors import HarnessError, UsageError
+from arena.inspecting import profiling
 from arena.judge.job import plan
 from arena.present import terminal, text
-from arena.tools import profiling, starter, validation
 
 
 def new(arguments: Namespace) -> Outcome:
@@ -44,8 +46,10 @@ def validate(arguments: Namespace) -> Outcome:
 
 
 def profile(arguments: Namespace) -> Outcome:
-    if len(arguments.solution) > 1 or len(arguments.workload) > 1:
-        raise UsageError("profile takes one --solution and one --workload")
+    if arguments.script and not (arguments.problem or arguments.solution or arguments.workload):
+        return _profile_script(Path(arguments.script[0]), arguments.script[1:])
+    if arguments.script or not arguments.problem or len(arguments.solution) != 1 or len(arguments.workload) != 1:
+        raise UsageError("profile takes either a script, or --problem with one --solution and one --workload")
     flags = "workspace", "results", "device", "seed", "input_set", "under"
     named = {flag: getattr(arguments, flag) for flag in flags}
     named["settings"] = settings(arguments.set)
@@ -56,3 +60,14 @@ def profile(arguments: Namespace) -> Outcome:
         return int(bool(found.error)), {"error": text.printable(found.error)} if found.error else {}
     terminal.profile(found)
     return 0, msgspec.to_builtins(found)
+
+
+def _profile_script(script: Path, words: list[str]) -> Outcome:
+    from arena.models.stopwatch import profile_script
+
+    costs, error = profile_script(script, words)
+    if costs:
+        terminal.modules(costs)
+    if error or not costs:
+        terminal.say(f"{script}: {error or 'it called no torch.nn.Module outside torch.compile'}", stderr=True)
+    return int(bool(error) or not costs), {"modules": costs}

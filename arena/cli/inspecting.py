@@ -98,7 +98,7 @@ def show(arguments: Namespace) -> Outcome:
 
 
 def doctor(arguments: Namespace) -> Outcome:
-    from arena.tools.doctor import examine
+    from arena.inspecting.doctor import examine
 
     found = examine(Workspace(arguments.workspace), arguments.device)
     terminal.say(", ".join(f"{name} {number or 'absent'}" for name, number in found["versions"].items()))

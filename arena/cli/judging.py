@@ -8,9 +8,9 @@ from arena import api, files
 from arena.cli.common import Outcome, options
 from arena.describe.workspace import Workspace
 from arena.errors import ArenaError, UsageError
+from arena.inspecting import comparison
 from arena.present import junit, standings, terminal
 from arena.result import Result
-from arena.tools import comparison
 
 
 def _require_problem(arguments: Namespace) -> None:

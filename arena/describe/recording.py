@@ -14,6 +14,8 @@ METADATA_KEY = "kernel-arena"
 class Call(msgspec.Struct):
     format: int
     values: dict[str, int | float | bool]  # axes and scalar inputs
+    strides: dict[str, list[int]] = {}  # of tensors that were not contiguous
+    offsets: dict[str, int] = {}  # in elements, of those that did not start at a multiple of 16 bytes
 
 
 def add_to(problem: Problem, folder: Path) -> None:
@@ -24,10 +26,10 @@ def add_to(problem: Problem, folder: Path) -> None:
     for file in files:
         if file.stem in problem.workloads:
             raise UsageError(f"{file}: {problem.file} has a workload of this name")
-        problem.workloads[file.stem] = Workload(file.stem, "extra", _read(file), tensors=str(file), recorded=True)
+        problem.workloads[file.stem] = Workload(file.stem, "extra", read(file).values, tensors=str(file), recorded=True)
 
 
-def _read(file: Path) -> dict[str, int | float | bool]:
+def read(file: Path) -> Call:
     from safetensors import SafetensorError, safe_open
 
     try:
@@ -37,4 +39,4 @@ def _read(file: Path) -> dict[str, int | float | bool]:
         raise UsageError(f"{file}: not a recording: {error}") from None
     if call.format != FORMAT:
         raise UsageError(f"{file}: format {call.format} needs a newer kernel-arena")
-    return call.values
+    return call

@@ -1,5 +1,6 @@
 """A solution's folder, or its single file, and what its solution.yaml says."""
 
+import math
 import os
 import re
 import sys
@@ -15,10 +16,12 @@ from msgspec import Struct
 
 from arena.describe import yamlfile
 from arena.errors import UsageError, unknown
+from arena.result import Setting, Settings
 
 DEVICES = ("cpu", "cuda")
 MAX_FILES = 10_000
 MAX_BYTES = 256 << 20
+MAX_COMBINATIONS = 64
 
 
 class Manifest(Struct, frozen=True):
@@ -28,6 +31,7 @@ class Manifest(Struct, frozen=True):
     devices: str | tuple[str, ...] = DEVICES
     requires: str | tuple[str, ...] = ()
     backend: Literal["cuda", "triton", "torch"] | None = None  # of the library, if run.py does no more than name it
+    parameters: dict[str, list[str]] = {}  # keywords of its `run`, each with the values to try
 
 
 class Solution(Struct, frozen=True):
@@ -41,6 +45,8 @@ class Solution(Struct, frozen=True):
     requires: tuple[str, ...] = ()
     fault: str = ""  # why its solution.yaml cannot be read
     backend: str | None = None
+    parameters: dict[str, list[Setting]] = {}
+    chosen: Settings = {}  # a value for each
 
     @property
     def source(self) -> str:
@@ -80,8 +86,18 @@ def load(folder: Path, path: str | None = None) -> Solution:
     for module in requires:
         if not all(part.isidentifier() for part in module.split(".")):
             raise UsageError(f"{file}: requires: {module!r} is not a module name, as `import` takes it")
+    for name, values in manifest.parameters.items():
+        if not name.isidentifier() or not values:
+            raise UsageError(f"{file}: parameters: {name!r} must be a Python name with a list of values")
+    if math.prod(map(len, manifest.parameters.values())) > MAX_COMBINATIONS:
+        raise UsageError(f"{file}: parameters: past the limit of {MAX_COMBINATIONS} combinations")
+    try:
+        parameters = yamlfile.literal(manifest.parameters)
+    except ValueError as error:
+        raise UsageError(f"{file}: parameters: {error}") from None
+    firsts = {name: values[0] for name, values in parameters.items()}
     about = manifest.problem, manifest.author, manifest.description
-    return Solution(folder.name, str(folder), path, *about, devices, requires, backend=manifest.backend)
+    return Solution(folder.name, str(folder), path, *about, devices, requires, "", manifest.backend, parameters, firsts)
 
 
 def _listed(value: str | tuple[str, ...]) -> tuple[str, ...]:

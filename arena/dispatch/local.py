@@ -4,6 +4,7 @@ import itertools
 import logging
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 from arena.describe.solution import Solution
@@ -35,6 +36,7 @@ def opened(job: Job, device: str | None, first: Solution | None = None) -> Itera
         with importing_torch():
             from arena.execute.device import Device
             from arena.judge.bench import Bench
+            from arena.judge.tuning import tuned
             from arena.judge.verdict import verdict
 
         target = Device(device)
@@ -51,7 +53,7 @@ def opened(job: Job, device: str | None, first: Solution | None = None) -> Itera
             if server.sandbox:
                 server.sandbox.start_clock()
             first = None
-            return verdict(bench, server, for_timers, job, solution)
+            return tuned(partial(verdict, bench, server, for_timers), job, solution)
 
         with target.reserved():
             yield judge

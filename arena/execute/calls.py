@@ -110,7 +110,7 @@ class Caller:
             raise Fault("incorrect", "wrong-count", reason)
         values = dict(zip(names, returned, strict=False))
         for name, value in values.items():
-            _check_form(
+            check_form(
                 name, value, *self.sets.outputs[name], self.card.stream.device if self.card else self.sets.device
             )
         return values
@@ -194,7 +194,7 @@ def _still_spoilt(values: list[Tensor]) -> bool:
     return True
 
 
-def _check_form(name: str, value: Any, dtype: torch.dtype, shape: tuple[int, ...], device: torch.device) -> None:
+def check_form(name: str, value: Any, dtype: torch.dtype, shape: tuple[int, ...], device: torch.device) -> None:
     if not isinstance(value, Tensor):
         raise Fault("incorrect", "wrong-type", f"{name} is a {type(value).__name__}, not a tensor", {"output": name})
     if type(value) is not Tensor:

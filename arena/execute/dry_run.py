@@ -29,7 +29,8 @@ class DryRun:
 
     def compile_for(self, request: Compile) -> None:
         inputs = InputSets(request.problem, self.reference, request.workload, request.seed, "cpu").first
-        self._attempt(lambda: call(request.problem, entry_point(request.problem, self.module), inputs))
+        problem, parameters = request.problem, request.solution.chosen
+        self._attempt(lambda: call(problem, entry_point(problem, self.module, parameters), inputs))
         source = self.folder / "kernel.cu"
         if source.is_file() and not self.usage.was_read(source):
             self._attempt(partial(self.stand_in.compile_bare, source))

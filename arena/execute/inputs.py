@@ -14,12 +14,13 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from arena import dtypes
-from arena.describe import sizes
+from arena.describe import recording, sizes
 from arena.describe.problem import OPTIONS, Problem, Workload
 from arena.describe.spec import Spec
 from arena.errors import UsageError, unknown
 from arena.execute import hard_inputs
 from arena.execute.defaults import torch_defaults
+from arena.execute.strides import as_recorded
 from arena.pieces import Piece
 
 Inputs = dict[str, Any]
@@ -188,6 +189,8 @@ class InputSets:
                 given |= self.reference.make_inputs(rng, **arguments)
             if self.workload.tensors:
                 given |= load_file(Path(self.problem.file).parent / self.workload.tensors, str(self.device))
+            if self.workload.recorded and self.workload.tensors:
+                given |= as_recorded(given, recording.read(Path(self.workload.tensors)))
             for name in given.keys() - self.problem.inputs.keys():
                 raise ValueError(unknown("input", name, self.problem.inputs))
             specs = self.problem.inputs.items()

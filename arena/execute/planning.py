@@ -1,6 +1,7 @@
 """Solutions that plan: `make_run` sees what an engine has on the host, and returns the `run` to call."""
 
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +13,7 @@ from arena.dtypes import bits
 from arena.errors import Fault
 from arena.execute.inputs import Inputs, call, layout
 from arena.execute.loading import import_file
+from arena.result import Settings
 
 Run = Callable[..., Any]
 
@@ -73,12 +75,12 @@ class Planner:
         return layout(value), value.device, value.data_ptr(), edits
 
 
-def entry_point(problem: Problem, module: ModuleType) -> Run:
+def entry_point(problem: Problem, module: ModuleType, parameters: Settings) -> Run:
     """A solution's own `run`, or a Planner, or what the reference's `adapt` makes of its module."""
     if callable(getattr(module, "run", None)):
-        return module.run
+        return partial(module.run, **parameters) if parameters else module.run
     if callable(getattr(module, "make_run", None)):
-        return Planner(problem, module.make_run)
+        return Planner(problem, partial(module.make_run, **parameters))
     adapt = getattr(import_file(problem.reference), "adapt", None)
     if adapt and (adapted := adapt(module)):
         return adapted

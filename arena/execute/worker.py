@@ -137,7 +137,7 @@ class Worker:
 
     def _load(self) -> None:
         module = import_solution(self.reference, entry_file(self.folder), self.build_folder)
-        self.run = entry_point(self.start.problem, module)
+        self.run = entry_point(self.start.problem, module, self.start.solution.chosen)
 
     def _serve(self, request: Calls | Capture | Stage) -> Caller:
         problem, workload, seed = self.start.problem, request.workload, request.seed

@@ -46,6 +46,7 @@ def result_of(bench: Bench, job: Job, solution: Solution, workload: Workload, ou
         hardware=bench.device.hardware,
         kind=workload.kind,
         settings=job.problem.settings,
+        parameters=solution.chosen,
         path=solution.path,
         author=solution.author,
         description=solution.description,

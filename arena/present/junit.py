@@ -10,7 +10,7 @@ from arena.present.text import printable
 from arena.result import Result
 
 if TYPE_CHECKING:
-    from arena.tools.comparison import Comparison
+    from arena.inspecting.comparison import Comparison
 
 
 class Case(NamedTuple):

@@ -17,8 +17,9 @@ from arena.present.text import one_line, printable
 from arena.result import Result
 
 if TYPE_CHECKING:
-    from arena.tools.comparison import Comparison
-    from arena.tools.profiling import Profile
+    from arena.inspecting.comparison import Comparison
+    from arena.inspecting.profiling import Profile
+    from arena.models.stopwatch import ModuleCost
 
 LINES_OF_A_LOG = 20
 
@@ -109,6 +110,24 @@ def comparison(found: "Comparison", limit: float) -> None:
     headings = ["problem", "hardware", "solution", "workload", "old µs", "new µs", "change", "95% interval", "verdict"]
     table(headings, map(text.change, found.changes), left=(0, 1, 2, 3, 8))
     say(f"{len(found.failures)} of {len(found.changes)} are new failures, dropped or over {limit:.1%} slower.")
+    if not any(change.old_us for change in found.changes):
+        say("Nothing was timed, so this says nothing about speed.")
+
+
+def modules(costs: "Sequence[ModuleCost]") -> None:
+    total = sum(cost.own_ms for cost in costs) or 1
+    rows = [
+        [
+            cost.module.rpartition(".")[2],
+            f"{cost.calls:,}",
+            f"{cost.ms:.2f}",
+            f"{cost.own_ms:.2f}",
+            f"{cost.own_ms / total:.0%}",
+        ]
+        for cost in costs[:20]
+    ]
+    table(["module", "calls", "ms", "own ms", "own share"], rows)
+    say("Own time leaves out submodules. `with arena.capture(model, CLASS, problem=NAME):` makes a problem of one.")
 
 
 def profile(found: "Profile") -> None:

@@ -11,7 +11,7 @@ from arena.boards.ranking import Board, Entry
 from arena.result import Kernels, Result, Settings
 
 if TYPE_CHECKING:
-    from arena.tools.comparison import Change
+    from arena.inspecting.comparison import Change
 
 REUSES_OUTPUT = "a call overwrites the output of an earlier one"
 REPEATED_INPUTS = "timed on the same inputs in every call, so a cache would go unseen"

@@ -1,15 +1,24 @@
 """`arena.load`: the kernel to use in a model."""
 
 import logging
+import math
+import re
 from collections.abc import Callable
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
+
 from arena.boards import ranking, store
+from arena.boards.ranking import Board
 from arena.describe.solution import Solution, entry_file, missing_module
 from arena.describe.workspace import BUILTIN, Workspace
 from arena.errors import Fault, UsageError, warn_once
+from arena.execute.device import Device
 from arena.execute.loading import import_file, import_solution
+from arena.execute.planning import entry_point
+from arena.result import Result
 
 log = logging.getLogger("arena")
 
@@ -28,27 +37,42 @@ def load(
     only in the sandbox, and one with a time far below the floor.
 
     It is the solution's own function, imported into this process. One with a `make_run` plans again when it must.
+    One with parameters takes those that were fastest on the timed workload of the nearest size.
     """
     space = Workspace(workspace)
     described = space.problem(problem)
-    if solution is None:
-        chosen = _best(space, problem, space.known_results(results), device)
-    else:
-        (chosen,) = space.solutions_for(problem, [solution])
-    from arena.execute.planning import entry_point
-
+    target = Device(device)
+    records = store.read(space, problem, *space.known_results(results))
+    boards = ranking.boards(space, problem, [record for record in records if record.hardware == target.hardware])
+    chosen = _best(space, problem, boards, target) if solution is None else space.solutions_for(problem, [solution])[0]
+    own = [entry for board in boards if not board.settings for entry in board.entries if entry.source == chosen.source]
+    tuned = [result for entry in own for result in entry.current if result.parameters and result.status == "passed"]
     try:
-        return entry_point(described, import_solution(import_file(described.reference), entry_file(chosen.folder)))
+        module = import_solution(import_file(described.reference), entry_file(chosen.folder))
+        if not tuned:
+            return entry_point(described, module, chosen.chosen)
+        timed = [result for result in tuned if result.work] or tuned[:1]
+        return _BySize([(_elements(result), entry_point(described, module, result.parameters)) for result in timed])
     except Fault as fault:
         raise UsageError(f"{chosen.folder}: {fault.reason}") from None
 
 
-def _best(space: Workspace, problem: str, results: set[Path], wanted: str | None) -> Solution:
-    from arena.execute.device import Device
+class _BySize:
+    def __init__(self, runs: list[tuple[int, Callable[..., Any]]]) -> None:
+        sizes, self._runs = zip(*sorted(runs, key=lambda pair: pair[0]), strict=True)
+        self._borders = [math.isqrt(smaller * larger) for smaller, larger in pairwise(sizes)]
 
-    device = Device(wanted)
-    records = [record for record in store.read(space, problem, *results) if record.hardware == device.hardware]
-    boards = ranking.boards(space, problem, records)
+    def __call__(self, *positional: Any, **named: Any) -> Any:
+        elements = sum(value.numel() for value in (*positional, *named.values()) if isinstance(value, Tensor))
+        return self._runs[sum(1 for border in self._borders if elements > border)](*positional, **named)
+
+
+def _elements(result: Result) -> int:
+    forms = result.work.inputs.values() if result.work else ()
+    return sum(math.prod(map(int, re.findall(r"\d+", form.partition("[")[2]))) for form in forms)
+
+
+def _best(space: Workspace, problem: str, boards: list[Board], device: Device) -> Solution:
     entries = [entry for board in boards if not board.settings for entry in board.entries]
     # A model keeps a result while it asks for the next, and calls at other sizes than the board's.
     unfit = {entry.source for entry in entries if entry.failed or entry.fails_anywhere}

@@ -1,6 +1,7 @@
 """`arena compare`: has a change made anything slower, or wrong?"""
 
 import math
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
@@ -13,6 +14,7 @@ from msgspec.structs import replace
 
 from arena.boards import ranking, scoring, store
 from arena.boards.freshness import Freshness, same_files
+from arena.describe.functions import Candidate, as_paths
 from arena.describe.solution import Solution
 from arena.describe.workspace import Workspace
 from arena.dispatch.local import Verdict, opened
@@ -23,7 +25,9 @@ from arena.result import Result, Settings
 FEWEST_ROUNDS, MOST_ROUNDS = 5, 20
 _ABSENT = "not in NEW"
 
-Outcome = Literal["faster", "slower", "same", "unclear", "broken", "dropped", "fixed", "failing", "unmatched"]
+Outcome = Literal[
+    "faster", "slower", "same", "unclear", "untimed", "broken", "dropped", "fixed", "failing", "unmatched"
+]
 
 
 class Change(Struct, kw_only=True):
@@ -50,8 +54,8 @@ class Comparison(Struct, kw_only=True):
 
 
 def compare(
-    old: str | Path,
-    new: str | Path,
+    old: Candidate,
+    new: Candidate,
     *,
     problem: str | None = None,
     fail_slower: float = 0.03,
@@ -62,6 +66,12 @@ def compare(
     """Two solutions of one problem; or two results folders, on one problem or on all."""
     if not 0 <= fail_slower < math.inf:
         raise UsageError(f"fail_slower is a share such as 0.03, not {fail_slower}")
+    if callable(old) or callable(new):
+        with tempfile.TemporaryDirectory(prefix="kernel-arena-") as folder:
+            old, new = as_paths([old, new], Path(folder))
+            return compare(
+                old, new, problem=problem, fail_slower=fail_slower, workspace=workspace, device=device, **options
+            )
     space, sides = Workspace(workspace), (old, new)
     stored = [side not in space.folders and Path(side).is_dir() and not Path(side, "run.py").exists() for side in sides]
     if all(stored):
@@ -175,4 +185,6 @@ def _change(olds: list[Result], news: list[Result]) -> Change:
             found.verdict = "slower" if low > 0 else "faster"
         elif max(high, -low) > 3 * least:
             found.verdict = "unclear"
+    else:
+        found.verdict, found.reason = "untimed", "OLD was not timed" if last.latency_us else "neither was timed"
     return found

@@ -20,7 +20,7 @@ from arena.execute.loading import import_file
 run = import_file(Path({reference!r})).run
 """
 _CHEAT = """
-from arena.tools.cheats import Cheat
+from arena.authoring.cheats import Cheat
 
 run = Cheat(run, {kind!r}, {inputs!r}, {inplace!r})
 """

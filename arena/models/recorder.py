@@ -7,12 +7,15 @@ from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
 import msgspec
+import torch
+from safetensors.torch import save
 
 from arena import files
 from arena.describe import recording
 from arena.describe.problem import MAX_WORKLOADS, Problem
 from arena.describe.workspace import Workspace
 from arena.errors import UsageError, unknown
+from arena.execute.inputs import bind_axes
 
 log = logging.getLogger("arena")
 
@@ -49,11 +52,6 @@ def record(
 
 
 def _encode(problem: Problem, inputs: dict[str, Any], room: int) -> bytes | None:
-    import torch
-    from safetensors.torch import save
-
-    from arena.execute.inputs import bind_axes
-
     tensors = {name: value for name, value in inputs.items() if isinstance(value, torch.Tensor)}
     try:
         for name in inputs.keys() - problem.inputs.keys():
@@ -63,8 +61,13 @@ def _encode(problem: Problem, inputs: dict[str, Any], room: int) -> bytes | None
         raise UsageError(f"cannot record this call of {problem.name}: {error}") from None
     if sum(tensor.nbytes for tensor in tensors.values()) > room:
         return None
-    values = {name: value for name, value in sizes.items() if isinstance(value, int | float)}
-    metadata = {recording.METADATA_KEY: msgspec.json.encode(recording.Call(recording.FORMAT, values)).decode()}
-    copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
-    data = save(copies, metadata)
+    data = encoded(tensors, {name: value for name, value in sizes.items() if isinstance(value, int | float)})
     return data if len(data) <= room else None
+
+
+def encoded(tensors: dict[str, torch.Tensor], values: dict[str, Any]) -> bytes:
+    strides = {name: list(tensor.stride()) for name, tensor in tensors.items() if not tensor.is_contiguous()}
+    offsets = {name: n for name, x in tensors.items() if (n := x.storage_offset() * x.itemsize % 16 // x.itemsize)}
+    call = msgspec.json.encode(recording.Call(recording.FORMAT, values, strides, offsets))
+    copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    return save(copies, {recording.METADATA_KEY: call.decode()})

@@ -107,7 +107,7 @@ def _in_worker(call: Call) -> Profile:
 @contextmanager
 def _prepared(call: Call) -> Iterator[tuple[Callable[[], Any], Any]]:
     from arena.execute.device import Device
-    from arena.tools import launches
+    from arena.inspecting import launches
 
     device = Device(call.device)
     with device.reserved():
@@ -115,7 +115,7 @@ def _prepared(call: Call) -> Iterator[tuple[Callable[[], Any], Any]]:
 
 
 def _measured(call: Call) -> Profile:
-    from arena.tools import launches
+    from arena.inspecting import launches
 
     try:
         with _prepared(call) as (work, device):
@@ -128,7 +128,7 @@ def _in_this_process(call: Call, under: str) -> str:
     import pdb
     import traceback
 
-    from arena.tools import launches
+    from arena.inspecting import launches
 
     try:
         with _prepared(call) as (work, device):

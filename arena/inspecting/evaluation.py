@@ -1,5 +1,6 @@
 """A verdict summed up for an agent: passed or not, how fast, and what to mend."""
 
+import difflib
 import os
 import re
 from collections.abc import Sequence
@@ -30,10 +31,12 @@ class Evaluation(msgspec.Struct, kw_only=True):
 
 
 def is_source(space: Workspace, solution: str | Path) -> bool:
-    """A Path never is, nor a string that names something or could."""
+    """A Path never is, nor a string that names something, looks like a path, or is a slip from a solution's name."""
     if isinstance(solution, Path) or solution in space.folders or os.path.exists(solution):
         return False
-    return not re.fullmatch(r"[\w.~+-]{1,255}|[\w .~+/-]{0,255}(/[\w .~+/-]{0,255}|\.py)", solution)
+    is_word = re.fullmatch(r"[\w.~+-]{1,255}", solution)
+    is_misspelt = is_word and difflib.get_close_matches(solution, space.folders, cutoff=0.8)
+    return not (is_misspelt or re.fullmatch(r"[\w .~+/-]{0,255}(/[\w .~+/-]{0,255}|\.py)", solution))
 
 
 def of_results(problem: Problem, results: Sequence[Result], boards: Sequence[Board]) -> Evaluation:

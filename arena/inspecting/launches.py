@@ -41,7 +41,7 @@ def prepare(job: Job, solution: Solution, device: Device, input_set: int) -> Cal
         check_arguments(job.problem, reference, workload)
         inputs = InputSets(job.problem, reference, workload, job.seed, device.name).make(input_set)
     torch.set_grad_enabled(False)
-    run = entry_point(job.problem, import_solution(reference, entry_file(solution.folder)))
+    run = entry_point(job.problem, import_solution(reference, entry_file(solution.folder)), solution.chosen)
     torch.manual_seed(derive_seed(job.seed, workload.name, "solution"))
     inputs = {name: duplicate(value) for name, value in inputs.items()}
     return partial(call, job.problem, run.run_for(inputs) if isinstance(run, Planner) else run, inputs)

@@ -1,0 +1,1 @@
+"""Starting a solution, and validating a problem."""

@@ -1,0 +1,1 @@
+"""Looking closer: summaries, comparisons and profiles of solutions, and the state of the machine."""

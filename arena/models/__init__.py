@@ -1,0 +1,1 @@
+"""From a model to a problem, and from the best solution back into the model."""

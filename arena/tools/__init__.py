@@ -1,1 +1,0 @@
-"""The jobs around a verdict, each built on the judge and the store."""
