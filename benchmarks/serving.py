@@ -3,7 +3,7 @@
     python benchmarks/serving.py MODEL [--speculative]
 
 One engine serves all four ways in turns, with two sets of CUDA graphs. The weights are random. It keeps its
-figures in benchmarks/serving.csv.
+figures in results/serving.csv, which `arena report` plots.
 """
 
 import argparse
@@ -27,7 +27,7 @@ from vllm.v1.worker.gpu.cudagraph_utils import CudaGraphManager
 
 from arena.vllm import attention, sampler, verifier
 
-FILE = Path(__file__).with_name("serving.csv")
+FILE = Path(__file__).parent.parent / "results" / "serving.csv"
 SHARED = {"head_dim": 128, "num_key_value_heads": 8, "max_position_embeddings": 16384, "dtype": "bfloat16"}
 MODELS = {
     "qwen3-0.6b": ("Qwen3", {"vocab_size": 151936, "hidden_size": 1024, "intermediate_size": 3072}, 28, 16),

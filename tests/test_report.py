@@ -1,5 +1,6 @@
 import csv
 import shutil
+import subprocess
 from xml.etree import ElementTree
 
 import pytest
@@ -7,7 +8,7 @@ import records
 
 import arena
 from arena.boards import headline
-from arena.present import history, text
+from arena.present import charts, history, plots, text
 from arena.result import Draws, Failure, Frequency
 
 HOSTILE = "=1+1 <img src=x onerror=alert(1)> $x^$ [a](b) | \x1b[2J"
@@ -33,9 +34,9 @@ def site(submit, workspace, cli):
 
 def test_a_report_holds_every_plot_and_keeps_text_inert(site, cli):
     board = site / "card/toy"
-    plots = {file.stem: "".join(ElementTree.parse(file).getroot().itertext()) for file in board.glob("*.svg")}
-    assert plots.keys() == {"latency", "share", "speedup", "history", "frequencies"}
-    assert "=$x^$ <b>|_a" in plots["latency"]
+    texts = {file.stem: "".join(ElementTree.parse(file).getroot().itertext()) for file in board.glob("*.svg")}
+    assert {name for name in texts if "entry" not in name} >= {"latency", "share", "speedup", "history", "frequencies"}
+    assert "=$x^$ <b>|_a" in texts["latency"]
     assert not any("<img src=x" in page.read_text() for page in site.rglob("*.html"))
     page = (board / "leaderboard.md").read_text()
     assert r"\<img" in page
@@ -43,6 +44,76 @@ def test_a_report_holds_every_plot_and_keeps_text_inert(site, cli):
     with (site / "results.csv").open(encoding="utf-8-sig") as file:
         assert not any(cell.startswith("=") for row in csv.reader(file) for cell in row)
     assert "\x1b[2J" not in cli("leaderboard --problem toy").out
+
+
+def test_an_entry_keeps_its_colour_and_only_changed_plots_are_drawn(site, submit, workspace, cli, monkeypatch):
+    def styles_of(name):
+        stored, (board,) = records.read(workspace / "results", "toy"), arena.leaderboard("toy")
+        runs = {e.source: history.of(board, e, [r for r in stored if r.source == e.source]) for e in board.entries}
+        drawn = plots.of_board(board, headline.of(board), None, runs, plots.styles_of(stored))
+        return {own.style for chart in drawn.values() for own in chart.panels[0].series if own.name == name}
+
+    (before,) = styles_of("fast")
+    records.save_pass(workspace / "results", submit("fastest").name, 15.0)
+    assert styles_of("fast") == {before} != styles_of("fastest")
+    cli("report --out site")
+    monkeypatch.setattr(charts.Chart, "_drawn", None)
+    assert cli("report --out site").code == 0
+    assert len(set(map(charts.colour, range(100)))) == 100
+
+
+def test_a_slow_outlier_does_not_stretch_an_axis(submit, workspace):
+    for name, latency in ("a", 20.0), ("b", 22.0), ("c", 25.0), ("slow", 9e4):
+        records.save_pass(workspace / "results", submit(name).name, latency)
+    (board,) = arena.leaderboard("toy")
+    styles = plots.styles_of(records.read(workspace / "results", "toy"))
+    (panel,) = plots.of_board(board, None, None, dict.fromkeys(styles, ()), styles)["latency"].panels
+    assert 25 < panel.x.limits[1] < 50
+
+
+def test_the_csv_reproduces_a_headline_over_a_rival_off_the_board(submit, workspace, cli):
+    records.save_pass(workspace / "results", submit("winner").name, 20.0, author="Us")
+    records.save_pass(workspace / "results", submit("rival").name, 90.0, author="Them")
+    records.save(workspace / "results", records.make(submit("bare").name, latency=50.0, off_board=True))
+    cli("report")
+    with (workspace / "results/results.csv").open(encoding="utf-8-sig") as file:
+        rows = {row["solution"]: row for row in csv.DictReader(file) if row["kind"] == "timed"}
+    assert (rows["bare"]["off_board"], rows["bare"]["latency_us"], rows["winner"]["best_rival"]) == (
+        "True",
+        "50.0",
+        "bare",
+    )
+    assert rows["winner"]["speed_up"] == rows["winner"]["headline_speed_up"] == "2.5"
+    assert "2.50×" in (workspace / "results/index.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("remote", "shown"),
+    [
+        ("git@example.org:team/arena.git", "https://example.org/team/arena"),
+        ("https://me:secret@example.org:8443/team/arena/", "https://example.org:8443/team/arena"),
+        ("/home/secret/arena", None),
+    ],
+)
+def test_pages_name_the_repository_and_no_secret(site, cli, remote, shown):
+    subprocess.run(f"git init -q && git remote add origin {remote}", shell=True, check=True)
+    assert ("name no repository" in cli("report --out site").err) == (shown is None)
+    for page in (file.read_text() for file in site.rglob("*.html")):
+        assert "secret" not in page and "arena new my_kernel --problem toy" in page
+        assert (f"git clone {shown} && cd arena" in page.replace("&amp;", "&")) == bool(shown)
+
+
+def test_a_rivals_page_says_how_to_install_it(submit, workspace, cli):
+    submit("vllm_toy", manifest="problem: toy\nrequires: [vllm]\n")
+    record = records.make("vllm_toy", versions={"vllm": "0.36.1"})
+    record.files["adapters:top_k.py"] = "0"
+    records.save(workspace / "results", record)
+    figures = 'model,speculative,batch,context,requests,stock,ours\nsmall,False,1,1000,"top-k, top-p",100,125\n'
+    (workspace / "results/serving.csv").write_text(figures)
+    cli("report --out site")
+    (page,) = (file.read_text() for file in workspace.glob("site/card/toy/entry-*.html"))
+    assert all(words in page for words in ("vllm 0.36.1", "pip install -e '.[vllm]'", "arena/adapters/top_k.py"))
+    assert "125 against 100: +25.0%" in (workspace / "site/index.html").read_text()
 
 
 def test_a_report_needs_results_and_a_known_baseline(submit, workspace, cli):
@@ -93,6 +164,7 @@ def test_a_reader_finds_who_wins_why_one_fails_and_how_to_enter(site, width):
         assert fits("5.00×") and fits("50.0%")
 
         follow(page.get_by_role("link", name="toy").first)
+        assert page.url.endswith("/problems/toy/index.html")
         assert all(words in page.inner_text("body") for words in ("float32[64, 512]", "arena new", "Floor: the time"))
         boxes = [label.bounding_box() for label in page.locator("svg").first.locator("text").all()]
         assert all(box["height"] >= 12 and box["x"] >= 0 and box["x"] + box["width"] <= width for box in boxes)
@@ -151,7 +223,7 @@ def test_a_page_shows_an_entrys_own_source_and_no_older_times(submit, workspace,
     )
     (workspace / "solutions/mine/key.pem").write_text("private_mark")
     assert cli("report --out site").code == 0
-    (page,) = (file.read_text() for file in workspace.glob("site/card/toy/entry-*"))
+    (page,) = (file.read_text() for file in workspace.glob("site/card/toy/entry-*.html"))
     assert [words in page for words in ("own_mark", "key.pem", "private_mark", "77.7")] == [True, True, False, False]
 
 

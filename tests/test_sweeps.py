@@ -5,6 +5,7 @@ import records
 
 import arena
 from arena.describe.workspace import Workspace
+from arena.present import sweeps
 
 WRONG_WHEN_WIDE = "def run(x):\n    return x.softmax(1) if x.shape[1] <= 512 else x\n"
 
@@ -17,6 +18,7 @@ def test_a_sweep_gives_one_table_and_one_plot_and_changes_no_rank(submit, worksp
     finished = cli("run --problem toy --device cpu --workload lar* --set width=8,600")
     assert (finished.code, finished.out.count("width=8, µs")) == (1, 1)
     assert "plain" in (workspace / "results/cpu/toy/sweep-width.svg").read_text()
+    assert sweeps._axis_of("width", [1, 2, 100])[1] == {"1": 1, "2": 2, "100": 100}
     main, *points = arena.leaderboard("toy")
     assert [entry.solution for entry in main.entries if entry.rank] == ["narrow", "plain"]
     assert [board.settings for board in points] == [{"width": 8}, {"width": 600}]

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas
 
-from arena.boards import ranking
+from arena.boards import headline, ranking
 from arena.boards.ranking import Board, Entry
 from arena.describe.problem import Problem
 from arena.describe.workspace import Workspace
@@ -18,8 +18,9 @@ COLUMNS = [
     *("reason", "author", "description", "seed", "created"),
     *("plan_us", "repeated_inputs", "tolerance_used", "reuses_output", "drawn_workloads"),
     *("share_of_floor", "gb_per_s", "tflop_per_s", "earlier_method", "clock", "stall_us"),
+    *("off_board", "best_rival", "best_rival_us", "speed_up", "headline_speed_up"),
 ]
-_FLOATS = [name for name in COLUMNS if name.endswith(("_us", "_s", "score", "_used", "_floor"))]
+_FLOATS = [name for name in COLUMNS if name.endswith(("_us", "_s", "score", "_used", "_floor", "_up"))]
 
 
 def results(
@@ -36,8 +37,12 @@ def results(
     return frame(pair for pairs in space.each(problem, boards_of) for pair in pairs)
 
 
-def frame(boards: Iterable[tuple[Problem, Board]]) -> pandas.DataFrame:
-    rows = [row for problem, board in boards for entry in board.entries for row in _rows(problem, board, entry)]
+def frame(boards: Iterable[tuple[Problem, Board]], with_off_board: bool = False) -> pandas.DataFrame:
+    rows: list[dict[str, Any]] = []
+    for problem, board in boards:
+        lead = headline.of(board)
+        for entry in board.entries + board.off_board * with_off_board:
+            rows += (row | _against_rivals(lead, entry, row["workload"]) for row in _rows(problem, board, entry))
     axes = list(dict.fromkeys(key for row in rows for key in row if key not in COLUMNS))
     found = pandas.DataFrame(rows, columns=COLUMNS + axes)
     whole = [axis for axis in axes if all(type(row.get(axis, 0)) is int for row in rows)]
@@ -50,6 +55,15 @@ def column_of(axis: str) -> str:
 
 def label(board: Board | Result) -> str:
     return " ".join(f"{key}={value}" for key, value in board.settings.items())
+
+
+def _against_rivals(lead: headline.Lead | None, entry: Entry, workload: str) -> dict[str, Any]:
+    """Against the winner's best rival. The headline is the geometric mean of the winner's speed-ups."""
+    if not (lead and workload in lead.rivals and (latency := entry.latency_us(workload))):
+        return {}
+    rival = lead.rivals[workload]
+    found = {"best_rival": rival.name, "best_rival_us": rival.latency_us, "speed_up": rival.latency_us / latency}
+    return found | {"headline_speed_up": lead.speed_up if entry is lead.winner else None}
 
 
 def _rows(problem: Problem, board: Board, entry: Entry) -> Iterator[dict[str, Any]]:

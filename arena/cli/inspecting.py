@@ -13,7 +13,7 @@ from arena.boards.ranking import Board
 from arena.cli.common import Outcome
 from arena.describe.problem import SECTIONS
 from arena.describe.workspace import Workspace
-from arena.present import markdown, statement, terminal, text
+from arena.present import markdown, origins, statement, terminal, text
 
 
 def _boards(arguments: Namespace, problem: str) -> list[Board]:
@@ -65,7 +65,12 @@ def report(arguments: Namespace) -> Outcome:
     space = Workspace(arguments.workspace)
     results = space.results(arguments.results)
     out = Path(arguments.out or results)
-    boards = write(space, results, out, arguments.baseline)
+    repository = origins.repository(space.root, arguments.repository)
+    boards = write(space, results, out, arguments.baseline, repository)
+    if not repository.address:
+        terminal.say(
+            "The pages name no repository, since git knows none here; --repository URL gives one.", stderr=True
+        )
     written = {"html": out / "index.html", "markdown": out / markdown.FILE, "csv": out / "results.csv"}
     terminal.say(f"Wrote {len(boards)} board{'s' * (len(boards) != 1)}: {', '.join(map(str, written.values()))}")
     return 0, {kind: str(path) for kind, path in written.items()}

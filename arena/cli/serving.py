@@ -7,7 +7,7 @@ from arena.describe.workspace import Workspace
 from arena.dispatch import listed_devices
 from arena.errors import HarnessError, UsageError
 from arena.judge.job import Options, require_valid
-from arena.present import terminal
+from arena.present import origins, terminal
 from arena.serve import client, entries, limits
 from arena.serve.database import Database
 
@@ -22,7 +22,8 @@ def serve(arguments: Namespace) -> Outcome:
     options["sandbox"] = not arguments.no_sandbox
     devices: list[str | None] = [*listed_devices(arguments.device)] if arguments.device else [None]
     results = space.results(arguments.results).resolve()
-    setup = Setup(space.root, results, devices, arguments.ray, options, limits.parse(arguments.limit))
+    repository = origins.repository(space.root, arguments.repository)
+    setup = Setup(space.root, results, devices, arguments.ray, options, limits.parse(arguments.limit), repository)
     server.serve(setup, arguments.host, arguments.port)
     return 0, {}
 

@@ -7,8 +7,11 @@ import sys
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import lru_cache
+from importlib import metadata
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path, PurePath
 from typing import Literal
 
@@ -129,6 +132,13 @@ def named_files(folder: Path) -> dict[str, Path]:
 
 def missing_module(solution: Solution) -> str | None:
     return next((module for module in solution.requires if not _is_installed(module)), None)
+
+
+@lru_cache(256)
+def required_versions(modules: tuple[str, ...]) -> dict[str, str]:
+    """Of the packages that are named after these modules."""
+    names = [module.partition(".")[0] + ending for module in modules[:16] for ending in ("", "-python")]
+    return {name: found.version for name in names for found in islice(metadata.distributions(name=name), 1)}
 
 
 def _is_installed(module: str) -> bool:

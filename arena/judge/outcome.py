@@ -9,7 +9,7 @@ import msgspec
 
 from arena.describe import staleness
 from arena.describe.problem import Workload
-from arena.describe.solution import Solution
+from arena.describe.solution import Solution, required_versions
 from arena.errors import Fault
 from arena.judge.bench import Bench
 from arena.judge.job import Job
@@ -55,7 +55,7 @@ def result_of(bench: Bench, job: Job, solution: Solution, workload: Workload, ou
         not_before=job.not_before,
         run=job.run,
         sandboxed=bool(job.sandbox),
-        versions=bench.device.versions,
+        versions=bench.device.versions | required_versions(solution.requires),
         solution_digest=staleness.of_files(files),
         workload_digest=bench.workload_digests[workload.name],
         method=METHOD,

@@ -1,6 +1,7 @@
 """A solution's stored records, as the runs that made them."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 from typing import NamedTuple
 
 from arena.boards import scoring
@@ -11,7 +12,7 @@ from arena.result import Result, parse_date
 
 
 class Run(NamedTuple):
-    when: str
+    when: datetime
     seed: int
     edited: bool  # one of its files differs from the run before
     tally: str
@@ -30,7 +31,7 @@ def of(board: Board, entry: Entry, records: Sequence[Result]) -> list[Run]:
         times = {name: time for name in scored if name in latest and (time := latest[name].latency_us)}
         whole = entry.rank and len(times) == len(scored) and not any(r.failed and r.kind != "extra" for r in own)
         score = scoring.score(board.floors_us, times) if whole else None
-        runs.append(Run(f"{parse_date(own[-1].created):%Y-%m-%d %H:%M}", own[0].seed, edited, text.tally(own), score))
+        runs.append(Run(parse_date(own[-1].created), own[0].seed, edited, text.tally(own), score))
         before = own[-1]
     return runs
 

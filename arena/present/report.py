@@ -11,10 +11,14 @@ from arena.boards import ranking, store, table
 from arena.boards.ranking import Board
 from arena.describe.problem import Problem
 from arena.describe.workspace import Workspace
-from arena.errors import UsageError, unknown
-from arena.present import markdown, statement, text
+from arena.errors import UsageError, unknown, warn_once
+from arena.present import markdown, plots, statement, text
+from arena.present.charts import Chart
+from arena.present.origins import Repository
 from arena.present.site import Site
 from arena.result import Result
+
+ENGINE_FILE = "serving.csv"
 
 
 class _Stored(NamedTuple):
@@ -24,8 +28,16 @@ class _Stored(NamedTuple):
     facts: dict[str, Any]
 
 
-def write(space: Workspace, results: Path, out: Path, baselines: Sequence[str], served: bool = False) -> list[Board]:
-    """A site that is `served` shows every problem, even before its first result."""
+def write(
+    space: Workspace,
+    results: Path,
+    out: Path,
+    baselines: Sequence[str],
+    repository: Repository,
+    served_now: Path | None = None,
+) -> list[Board]:
+    """A server gives the site that this one will replace. Its site shows every problem, even before a first result."""
+    served = served_now is not None
 
     def read(name: str) -> _Stored | None:
         if not ((records := store.read(space, name, results)) or served):
@@ -41,23 +53,41 @@ def write(space: Workspace, results: Path, out: Path, baselines: Sequence[str], 
     for absent in set(baselines) - names:
         raise UsageError(f"--baseline: {unknown('solution', absent, names)}")
 
-    site = Site(space, out, baselines, served)
+    site = Site(space, out, baselines, repository, served_now)
     for own in stored:
         site.add_problem(*own)
-    site.add_front_page()
+    site.add_front_page(_engine_figures(results / ENGINE_FILE))
     for board in boards:
         markdown.write(board, out)
     markdown.write_overview(boards, out)
-    files.replace(
-        out / "results.csv", _csv(table.frame((own.problem, board) for own in stored for board in own.boards))
-    )
+    rows = table.frame(((own.problem, board) for own in stored for board in own.boards), with_off_board=True)
+    files.replace(out / "results.csv", _csv(rows))
     return boards
+
+
+def _engine_figures(file: Path) -> Chart | None:
+    try:
+        chart = plots.of_engine(pandas.read_csv(file)) if file.exists() else None
+    except (OSError, ValueError, KeyError, AttributeError, TypeError, ZeroDivisionError) as error:
+        warn_once(f"{file} is left out: it is no table of benchmarks/serving.py: {error}")
+        return None
+    return chart if chart and chart.panels else None
 
 
 def _csv(rows: pandas.DataFrame) -> bytes:
     words = rows.select_dtypes(exclude=["number", "bool"]).columns
     rows[words] = rows[words].map(_inert)
-    rounded = rows.round({"score": 4, "share_of_floor": 4, "floor_us": 4, "gb_per_s": 1, "tflop_per_s": 2})
+    rounded = rows.round(
+        {
+            "score": 4,
+            "share_of_floor": 4,
+            "floor_us": 4,
+            "speed_up": 4,
+            "headline_speed_up": 4,
+            "gb_per_s": 1,
+            "tflop_per_s": 2,
+        }
+    )
     return rounded.rename(columns=_inert).to_csv(index=False).encode("utf-8-sig")  # without the mark, Excel misreads
 
 

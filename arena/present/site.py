@@ -2,13 +2,11 @@
 
 import hashlib
 import re
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
-import jinja2
 import pandas
 from markupsafe import Markup
 
@@ -18,77 +16,118 @@ from arena.boards.ranking import Board, Entry
 from arena.boards.store import slug
 from arena.describe.problem import Problem
 from arena.describe.workspace import Workspace
-from arena.present import failures, history, markdown, plots, sources, statement, sweeps, text
+from arena.present import history, markdown, origins, pages, plots, sources, sweeps
+from arena.present.charts import Chart
+from arena.present.origins import Repository
 from arena.result import Result
 
 UNTRIED = "no results yet"  # in place of the hardware
+_MADE_HERE = re.compile(r"entry-.*\.(html|svg)|(speedup|latency|share|roofline|history|frequencies)\.svg")
+
+
+def address_of(problem: str, hardware: str | None = None) -> str:
+    """Without a hardware it is the problem's own, which never changes, and shows its first board."""
+    return quote(f"{(slug(hardware) or 'unnamed') if hardware else 'problems'}/{problem}/index.html")
 
 
 class Site:
-    def __init__(self, space: Workspace, out: Path, baselines: Sequence[str], served: bool) -> None:
+    def __init__(
+        self, space: Workspace, out: Path, baselines: Sequence[str], repository: Repository, served_now: Path | None
+    ) -> None:
         self.space, self.out, self.baselines = space, out, baselines
+        self.earlier = served_now or out  # has the plots that may not need drawing again
         self.listed: dict[str, list[dict[str, Any]]] = {}  # for the front page, by hardware
-        loader = jinja2.PackageLoader("arena.present")
-        self.pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, finalize=_printable)
-        self.pages.globals.update(text=text, failures=failures, plots=plots, sources=sources, statement=statement)
-        self.pages.globals.update(served=served, page_of=_page_of, anchor=_anchor, link=markdown.link)
-        self.pages.filters.update(code=_with_code, figure=_figure, shell=shlex.quote)
+        self.pages = pages.environment(repository, served_now is not None)
+        self.pages.globals.update(plots=plots, page_of=_page_of, anchor=_anchor, link=markdown.link)
 
     def add_problem(
         self, problem: Problem, records: Sequence[Result], boards: Sequence[Board], facts: dict[str, Any]
     ) -> None:
         """A hardware that has only `--set` results still gets a main page, for its sweeps."""
-        by_board = ranking.grouped(records, ranking.board_key)
-        swept = list(sweeps.among(problem, boards))
-        for sweep in swept:
-            sweep.write(self.out)
+        by_board, styles = ranking.grouped(records, ranking.board_key), plots.styles_of(records)
+        swept = [
+            (sweep, self._plot(Chart(sweep.panels), sweep.file) if sweep.panels else "")
+            for sweep in sweeps.among(problem, boards, styles)
+        ]
         facts["reference"][Path(problem.file).name] = Path(problem.file).read_text("utf-8-sig", "replace")
-        for hardware in dict.fromkeys([board.hardware for board in boards] or [UNTRIED]):
+        all_hardware = sorted({board.hardware for board in boards} or [UNTRIED], key=_gpus_first)
+        for hardware in all_hardware:
             own = [board for board in boards if board.hardware == hardware]
             if not own or own[0].settings:
                 own.insert(0, Board(problem=problem.name, hardware=hardware, settings={}, floors_us={}, entries=[]))
+            lasting = address_of(problem.name) if hardware == all_hardware[0] else None
+            item = {"problem": problem, "board": own[0], "lead": headline.of(own[0])}
             self.listed.setdefault(hardware, []).append(
-                {"problem": problem, "board": own[0], "lead": headline.of(own[0])}
+                item | {"address": lasting or address_of(problem.name, hardware)}
             )
             for board in own:
-                related = {"others": [b for b in own if b is not board], "facts": facts}
-                related["sweeps"] = [sweep for sweep in swept if sweep.hardware == hardware and not board.settings]
-                self._add_board(problem, board, by_board.get(ranking.board_key(board), []), related)
+                values = self._add_board(problem, board, by_board.get(ranking.board_key(board), []), styles)
+                values |= {"others": [other for other in own if other is not board], "facts": facts}
+                values["sweeps"] = [pair for pair in swept if pair[0].hardware == hardware and not board.settings]
+                values["elsewhere"] = {
+                    name: address_of(problem.name, name) for name in all_hardware if name != hardware
+                }
+                if hardware != UNTRIED:
+                    self._write("problem.html", markdown.folder_of(board) / "index.html", **values)
+                if lasting and board is own[0]:
+                    self._write("problem.html", Path(unquote(lasting)), **values, is_elsewhere=True)
 
-    def add_front_page(self) -> None:
-        cards_first = sorted(self.listed.items(), key=lambda pair: (pair[0] == UNTRIED, pair[0] == "cpu", pair[0]))
-        self._write("front.html", Path("index.html"), listed=dict(cards_first))
+    def add_front_page(self, engine: Chart | None) -> None:
+        listed = {hardware: self.listed[hardware] for hardware in sorted(self.listed, key=_gpus_first)}
+        self._write(
+            "front.html", Path("index.html"), listed=listed, engine=engine and self._plot(engine, Path("serving.svg"))
+        )
 
-    def _add_board(self, problem: Problem, board: Board, records: list[Result], related: dict[str, Any]) -> None:
+    def _add_board(self, problem: Problem, board: Board, records: list[Result], styles: plots.Styles) -> dict[str, Any]:
+        """Writes its plots and its entries' pages. Gives what its own page shows."""
         folder, lead = markdown.folder_of(board), headline.of(board)
         by_source = ranking.grouped(records, lambda record: record.source)
         runs = {entry.source: history.of(board, entry, by_source[entry.source]) for entry in board.entries}
         named = (entry for name in self.baselines for entry in board.entries if entry.solution == name)
-        drawn = plots.of_board(board, lead, next(named, None), runs)
-        for name in plots.NAMES:
-            (self.out / folder / f"{name}.svg").unlink(missing_ok=True)
-            if name in drawn:
-                files.replace(self.out / folder / f"{name}.svg", drawn[name].svg(as_file=True))
+        charts = plots.of_board(board, lead, next(named, None), runs, styles)
+        drawn = {name: self._plot(chart, folder / f"{name}.svg") for name, chart in charts.items()}
+        written = {f"{name}.svg" for name in charts}
         rows = table.frame([(problem, board)])[table.COLUMNS]
         timed = rows[rows.latency_us.notna()]
         common = {"problem": problem, "board": board, "entries": {entry.solution: entry for entry in board.entries}}
-        by_workload = _grouped(timed.sort_values("latency_us"), "workload")
-        page = {"lead": lead, "drawn": drawn, "times": by_workload}
-        self._write("problem.html", folder / "index.html", **common, **related, **page)
-
-        for gone in (self.out / folder).glob("entry-*.html"):
-            gone.unlink()
         by_solution = _grouped(timed, "solution")
         for entry in board.entries:
-            place = self.space.folder_of(entry.source)
-            earned = [row for row in by_solution.get(entry.solution, []) if row["workload"] not in entry.other_source]
-            own = {"entry": entry, "runs": runs[entry.source], "times": earned, "available": bool(place)}
-            code = sources.of_solution(place, published=entry.is_upload) if place else None
-            self._write("solution.html", folder / _page_of(entry), **common, **own, code=code)
+            stem = f"entry-{_anchor(entry.source)}"
+            own = {f"{stem}-{name}.svg": (name, chart) for name, chart in plots.of_entry(entry, runs, styles).items()}
+            values = {"entry": entry, "runs": runs[entry.source], **self._source_of(entry)}
+            values["drawn"] = {name: self._plot(chart, folder / file) for file, (name, chart) in own.items()}
+            values["times"] = [
+                r for r in by_solution.get(entry.solution, []) if r["workload"] not in entry.other_source
+            ]
+            self._write("solution.html", folder / f"{stem}.html", **common, **values)
+            written |= {f"{stem}.html", *own}
+        for file in (self.out / folder).glob("*"):
+            if file.name not in written and _MADE_HERE.fullmatch(file.name):
+                file.unlink()
+        return common | {"lead": lead, "drawn": drawn, "times": _grouped(timed.sort_values("latency_us"), "workload")}
+
+    def _source_of(self, entry: Entry) -> dict[str, Any]:
+        if not (place := self.space.folder_of(entry.source)):
+            return {"available": False}
+        code = sources.of_solution(place, published=entry.is_upload)
+        return {
+            "available": True,
+            "code": code,
+            "packages": origins.packages(entry, place),
+            "adapters": origins.adapters(entry),
+        }
+
+    def _plot(self, chart: Chart, path: Path) -> Markup:
+        files.replace(self.out / path, svg := chart.svg(self.earlier / path))
+        return pages.inline(svg, chart.title)
 
     def _write(self, template: str, path: Path, **values: Any) -> None:
         page = self.pages.get_template(template).render(values, root="../" * (len(path.parts) - 1))
         files.replace(self.out / path, page)
+
+
+def _gpus_first(hardware: str) -> tuple[bool, bool, str]:
+    return hardware == UNTRIED, hardware == "cpu", hardware
 
 
 def _grouped(rows: pandas.DataFrame, column: str) -> dict[str, list[dict[str, Any]]]:
@@ -102,17 +141,4 @@ def _anchor(name: str) -> str:
 
 
 def _page_of(entry: Entry) -> str:
-    return quote(f"entry-{_anchor(entry.source)}.html")
-
-
-def _printable(value: Any) -> Any:
-    return text.printable(value) if type(value) is str else value
-
-
-def _with_code(words: str) -> Markup:
-    parts = re.split(r"`([^`\n]+)`", text.printable(words))
-    return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in enumerate(parts))
-
-
-def _figure(value: float | None, form: str = "") -> str:
-    return "-" if value is None or pandas.isna(value) else format(value, form) if form else text.microseconds(value)
+    return f"entry-{_anchor(entry.source)}.html"

@@ -78,8 +78,14 @@ def _plain(source: str) -> str:
     return printable(source.replace("\r\n", "\n").expandtabs(4))
 
 
+@cache
 def style() -> Markup:
-    return Markup("\n".join(_formatter().get_token_style_defs("pre")))
+    light, dark = (
+        "\n".join(HtmlFormatter(style=name).get_token_style_defs("pre")) for name in ("default", "github-dark")
+    )
+    return Markup(
+        f"@media not (prefers-color-scheme: dark) {{{light}}}\n@media (prefers-color-scheme: dark) {{{dark}}}"
+    )
 
 
 @cache

@@ -144,4 +144,15 @@ def page(facts: dict[str, Any], whole: bool) -> str:
 
 
 def _pair(key: str, value: Any) -> str:
-    return f"{key}={value if isinstance(value, str) else msgspec.json.encode(value).decode()}"
+    if key == "varying" and isinstance(value, dict):
+        return f"(drawn again for each call: {'; '.join(_pair(*pair) for pair in value.items())})"
+    return f"{key}={_in_words(value)}"
+
+
+def _in_words(value: Any) -> str:
+    if isinstance(value, dict):
+        choices = list(dict.fromkeys(map(_in_words, value.get("any", value))))
+        return f"({' or '.join(choices)})" if choices[1:] else choices[0]
+    if isinstance(value, list):
+        return f"[{', '.join(map(_in_words, value))}]"
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

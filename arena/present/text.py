@@ -155,6 +155,12 @@ def rank(board: Board, entry: Entry) -> str:
     return f"{entry.rank}{'=' * (sum(other.rank == entry.rank for other in board.entries) > 1)}"
 
 
+def clock(entry: Entry) -> str:
+    """The least trusted of those that timed it."""
+    used = {result.timing.clock or "earlier clock" for result in entry.results.values() if result.timing}
+    return next((kind for kind in ("self-timed", "earlier clock", "stopwatch", "certified") if kind in used), "")
+
+
 def graph_safe(entry: Entry) -> str:
     known = [r.timing.graph_safe for r in entry.results.values() if r.timing and r.timing.graph_safe is not None]
     return "-" if not known else "yes" if all(known) else "no"

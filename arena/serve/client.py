@@ -33,17 +33,32 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--name", help="of your entry; default: the folder's, or that of a file other than run.py")
     parser.add_argument("--check", action="store_true", help="only check; time, store and publish nothing")
     parser.add_argument("--id", help="send nothing, and follow this earlier submission")
+    parser.add_argument("--list", action="store_true", help="list your submissions")
+    parser.add_argument("--cancel", metavar="ID", help="end one that waits or runs")
+    parser.add_argument("--withdraw", metavar="ID", help="take one off the board, with its source and results")
 
 
 def submit(arguments: argparse.Namespace) -> tuple[int, dict[str, Any]]:
     """The exit code, and the submission as the server last told it."""
-    if bool(arguments.id) == bool(arguments.folder and arguments.problem):
-        raise Refused("give either FOLDER and --problem P, or --id ID")
+    wishes = arguments.folder and arguments.problem, arguments.id, arguments.list, arguments.cancel, arguments.withdraw
+    if sum(map(bool, wishes)) != 1:
+        raise Refused("give either FOLDER and --problem P, or one of --id, --list, --cancel and --withdraw")
     server = Server(arguments.to, os.environ.get("ARENA_TOKEN", "").strip())
     try:
         limits = server.ask("limits")
     except Unreachable as error:
         raise Refused(str(error)) from None
+    if arguments.list:
+        listed = server.ask("submissions")
+        for own in listed:
+            kind = "private check" if own["check"] else "on the board" if own["published"] else "for the board"
+            say(f"{own['id']}  {own['problem']}  {own['name']}  ({kind})  {own['verdict'] or own['state']}")
+        return 0, {"submissions": listed}
+    for action in "cancel", "withdraw":
+        if getattr(arguments, action):
+            found = server.ask(f"submissions/{getattr(arguments, action)}/{action}", {})
+            say(found["verdict"])
+            return 0, found
     identifier = arguments.id
     if not identifier:
         folder = Path(os.path.abspath(arguments.folder))

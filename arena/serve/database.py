@@ -167,6 +167,26 @@ class Database:
         with self._transaction() as sql:
             _finish(sql, submission, verdict, exit_code, rank, score)
 
+    def cancel(self, submission: Submission) -> bool:
+        """False once it has all its results."""
+        with self._transaction() as sql:
+            for found in _select(sql, "id = ? AND state IN ('queued', 'running')", submission.id):
+                _finish(sql, found, "You cancelled it.", 1, None, None)
+                return True
+        return False
+
+    def note_removal(self, submission: Submission, why: str) -> None:
+        with self._transaction() as sql:
+            _finish(sql, submission, "", 1, None, None)
+            update = (
+                "UPDATE submissions SET verdict = trim(verdict || ' ' || ?), rank = NULL, score = NULL WHERE id = ?"
+            )
+            sql.execute(update, [why, submission.id])
+
+    def of_owner(self, owner: str) -> list[Submission]:
+        with self._transaction("DEFERRED") as sql:
+            return _select(sql, "owner = ?", owner)
+
     def unfinished(self) -> list[Submission]:
         with self._transaction("DEFERRED") as sql:
             return _select(sql, "state != 'done'")

@@ -1,5 +1,6 @@
 """Submitted entries lie under entries/PROBLEM/OWNER/NAME, where no plain `arena run` takes them up."""
 
+import glob
 import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -56,7 +57,21 @@ def publish(
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def remove(workspace: Path, results: Path, problem: str, wanted: str) -> str:
+def published(workspace: Path, results: Path, submissions: Sequence[Submission]) -> set[str]:
+    """The ids of those that are the present version of an entry."""
+    files_of = (
+        file
+        for problem in {own.problem for own in submissions}
+        for file in results.glob(f"*/{glob.escape(problem)}/*.jsonl")
+    )
+    stored = {file.stem.rpartition("-")[2] for file in files_of if file.exists() and file.stat().st_size}
+    newest = {path_of(own): own.id for own in submissions if own.id in stored and own.state == "done"}
+    return {identifier for path, identifier in newest.items() if (workspace / path).exists()}
+
+
+def remove(
+    workspace: Path, results: Path, problem: str, wanted: str, why: str = "The server's owner removed it."
+) -> str:
     """With its results, and its submissions that wait. The owner may be left out if the name is one entry's alone."""
     database, prefix = Database(workspace), f"{UPLOADS}{problem}/"
     waiting = [submission for submission in database.unfinished() if submission.problem == problem]
@@ -66,9 +81,11 @@ def remove(workspace: Path, results: Path, problem: str, wanted: str) -> str:
     if len(matching) != 1:
         raise UsageError(f"{wanted}: could be {' or '.join(matching)}" if matching else unknown("entry", wanted, names))
     path = prefix + matching[0]
-    for submission in waiting:
-        if path_of(submission) == path:
-            database.finish(submission, "The server's owner has removed this entry.", 1)
+    versions = [own for own in database.of_owner(matching[0].partition("/")[0]) if path_of(own) == path and own.timed]
+    shown = published(workspace, results, versions)
+    for submission in versions:
+        if submission.state != "done" or submission.id in shown:
+            database.note_removal(submission, why)
     with held_still(database):
         store.remove(results, problem, path)
         shutil.rmtree(workspace / path, ignore_errors=True)

@@ -23,6 +23,7 @@ from arena.dispatch.local import Results
 from arena.errors import HarnessError, warn_once
 from arena.judge.job import Job, Options, plan
 from arena.present import text
+from arena.present.origins import Repository
 from arena.result import Result
 from arena.serve import entries
 from arena.serve.database import Database, Submission
@@ -42,6 +43,7 @@ class Setup(Struct, frozen=True):
     ray: str | None
     options: Options
     limits: Limits
+    repository: Repository
 
 
 class Ending(NamedTuple):

@@ -37,11 +37,12 @@ def serve(setup: Setup, host: str, port: int) -> None:
         except UsageError as error:
             raise UsageError(f"{error}. --no-sandbox runs submitted code with your own rights") from None
     try:
+        import python_multipart  # noqa: F401
         import uvicorn
 
         from arena.serve import app
     except ImportError:
-        raise UsageError("the server needs FastAPI: pip install 'kernel-arena[serve]'") from None
+        raise UsageError("the server needs more packages: pip install 'kernel-arena[serve]'") from None
     store.require_writable(setup.results)
     database = Database(setup.workspace)
     try:

@@ -65,7 +65,7 @@ class Site:
             shutil.rmtree(draft, ignore_errors=True)
             with entries.held_still(self.database):
                 now = stamp(self.setup)
-                for warning in in_children(_write, [(self.setup, draft)]):
+                for warning in in_children(_write, [(self.setup, draft, self.folder)]):
                     warn_once(warning)
             files.swap_in(draft, self.folder)
             self._shown = now
@@ -77,8 +77,8 @@ class Site:
             self._making.release()
 
 
-def _write(setup: Setup, out: Path) -> Iterator[str]:
+def _write(setup: Setup, out: Path, earlier: Path) -> Iterator[str]:
     """Yields the warnings, which the server has mostly given already."""
     logging.disable()
-    report.write(Workspace(setup.workspace), setup.results, out, [], served=True)
+    report.write(Workspace(setup.workspace), setup.results, out, [], setup.repository, served_now=earlier)
     yield from warned

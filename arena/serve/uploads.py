@@ -44,14 +44,17 @@ def require_name(name: str) -> None:
         raise Refusal(422, f"{name[:80]!r}: an entry's name is up to 60 letters, digits, spaces and any of _ . + -")
 
 
-def checked(texts: Mapping[str, str], encoded: Mapping[str, str], limits: Limits) -> dict[str, bytes]:
-    if len(texts) + len(encoded) > limits.files:
-        raise Refusal(413, f"past the limit of {limits.files} files")
+def decoded(upload: Upload) -> dict[str, bytes]:
     try:
-        files = {name: text.encode() for name, text in texts.items()}
-        files |= {name: base64.b64decode(text, validate=True) for name, text in encoded.items()}
+        files = {name: text.encode() for name, text in upload.files.items()}
+        return files | {name: base64.b64decode(text, validate=True) for name, text in upload.binary_files.items()}
     except ValueError as error:
         raise Refusal(422, f"a file is neither text nor base64: {error}") from None
+
+
+def require_solution(files: Mapping[str, bytes], limits: Limits) -> None:
+    if len(files) > limits.files:
+        raise Refusal(413, f"past the limit of {limits.files} files")
     if sum(map(len, files.values())) > limits.upload_mib << 20:
         raise Refusal(413, f"past the limit of {limits.upload_mib} MiB in size")
     for name in files:
@@ -65,7 +68,6 @@ def checked(texts: Mapping[str, str], encoded: Mapping[str, str], limits: Limits
             raise Refusal(422, f"the path {name!r} takes a file for a folder")
     if "run.py" not in files:
         raise Refusal(422, "there is no run.py")
-    return files
 
 
 def manifest(space: Workspace, problem: str, owner: str, given: bytes | None) -> bytes:
@@ -81,4 +83,5 @@ def manifest(space: Workspace, problem: str, owner: str, given: bytes | None) ->
     if own.problem not in (None, problem):
         raise Refusal(422, f"solution.yaml: it solves {own.problem[:80]!r}, not {problem!r}")
     fields = {"problem": problem, "author": owner, "description": own.description[:500]}
-    return yaml.safe_dump(fields | {"devices": list(own.devices), "requires": list(own.requires)}).encode()
+    needs = {"devices": list(own.devices), "requires": list(own.requires)}
+    return yaml.safe_dump(fields | needs | ({"parameters": own.parameters} if own.parameters else {})).encode()
