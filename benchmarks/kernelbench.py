@@ -1,6 +1,6 @@
 """Imports a folder of KernelBench problems, and judges a right and a wrong ModelNew of each.
 
-With `--small` the batch is 2, and the file's other sizes from 256 up are divided by 8 or 32, so that a CPU can do it.
+With `--small` or `--smaller`, the sizes at the top level of each file are divided, so that a CPU can do it.
 """
 
 import re
@@ -14,6 +14,7 @@ from arena import files
 from arena.describe.workspace import Workspace
 from arena.exchange.importing import import_path
 
+DIVISORS = {"--small": {4096: 32, 256: 8}, "--smaller": {4096: 128, 256: 16, 16: 4}}  # for sizes from these up
 RIGHT = "\n\nclass ModelNew(Model):\n    pass\n"
 WRONG = """
 
@@ -25,16 +26,16 @@ class ModelNew(Model):
 """
 
 
-def shrunk(source: str) -> str:
+def shrunk(source: str, way: str) -> str:
     def smaller(number: re.Match[str]) -> str:
         size = int(number[0])
-        return str(size // 32 if size >= 4096 else size // 8 if size >= 256 else size)
+        return str(size // next((by for least, by in DIVISORS[way].items() if size >= least), 1))
 
-    lines = [
-        re.sub(r"(?<![\w.])\d+(?![\w.])", smaller, line) if re.match(r"\w[\w, ]* = ", line) else line
-        for line in source.split("\n")
-    ]
-    return re.sub(r"(?m)^batch_size = .*", "batch_size = 2", "\n".join(lines))
+    def in_line(line: re.Match[str]) -> str:
+        is_batch = way == "--small" and line[0].startswith("batch_size =")
+        return "batch_size = 2" if is_batch else re.sub(r"(?<![\w.])\d+(?![\w.])", smaller, line[0])
+
+    return re.sub(r"(?m)^\w[\w, ]* = .*", in_line, source)
 
 
 def check(judge: arena.Judge, root: str, source: str) -> list[arena.Result]:
@@ -42,11 +43,11 @@ def check(judge: arena.Judge, root: str, source: str) -> list[arena.Result]:
     return judge.check(file)
 
 
-def main(folder: Path, small: bool) -> None:
+def main(folder: Path, small: str = "") -> None:
     print("problem, GiB of inputs, GiB of outputs; the status and seconds of the right one, and of the wrong one")
     with tempfile.TemporaryDirectory() as root:
         if small:
-            files.create(Path(root), {f"small/{file.name}": shrunk(file.read_text()) for file in folder.glob("*.py")})
+            files.create(Path(root), {f"small/{file.name}": shrunk(file.read_text(), small) for file in folder.glob("*.py")})
         imported = import_path(Path(root, "small") if small else folder, Workspace(root), 60)
         for item in imported.left_out:
             print("left out", Path(item.source).name, item.reason, flush=True)
@@ -63,4 +64,4 @@ def main(folder: Path, small: bool) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), "--small" in sys.argv)
+    main(Path(sys.argv[1]), *sys.argv[2:])

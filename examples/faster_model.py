@@ -110,6 +110,7 @@ def main(model, workspace):
     for _ in range(4):  # in turns, since a host's speed drifts
         before.append(timed(model))
         with arena.apply(model, "norm", **where), arena.apply(model, "mlp", **where):
+            generate(model)  # loads the kernels
             after.append(timed(model))
     print("The same greedy tokens:", all(tokens == before[0][0] for tokens, _ in before + after))
     for name, runs in ("before", before), ("after", after):

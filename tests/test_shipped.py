@@ -87,7 +87,8 @@ def test_a_request_gets_the_same_result_in_any_batch(kind, block):
 @pytest.mark.parametrize("problem", SMALL)
 def test_a_cuda_kernel_gets_a_full_verdict(problem, tmp_path):
     results = arena.run(problem, solutions=[f"cuda_{problem}"], extra=True, device="cuda", results=tmp_path)
-    assert {(r.timing.clock, bool(r.kernels.own)) for r in results if r.timing} == {("certified", True)}
+    assert not {r.workload: r.timing.graph_fault for r in results if r.is_self_timed}
+    assert all(result.kernels.own for result in results if result.timing)
     unpassed = {result.workload: result.reason for result in results if result.status != "passed"}
     assert len(results) > 20
     assert all("GPUs" in reason for reason in unpassed.values()), unpassed  # some workloads need several

@@ -1,5 +1,6 @@
 """Times a solution on one workload, by a clock outside its process. No timed call is on inputs that it has met."""
 
+import re
 from collections.abc import Callable
 from functools import partial
 from statistics import median
@@ -54,6 +55,8 @@ def measure(trial: Trial, first: Pass, device: Device) -> Measured:
             timed = _time(trial, first, device, lambda timer: partial(certifier.replay, timer), budget.timers_for)
     except Uncapturable as error:
         obstacle = str(error)
+        if re.search("out.of.memory", obstacle, re.IGNORECASE):  # the machine's fault, which must not cost it its rank
+            raise Fault("skipped", "no-memory", "the GPU has too little free memory for a timer") from None
         if obstacle != SYNCHRONISES:  # a capture may have left the solution's own state behind that of the GPU
             trial.workers.stop()
             trial.workers.load(1)

@@ -13,7 +13,8 @@ struct RandomStream {
   const unsigned long long *graph_seed, *graph_offset;
 
   __device__ uint4 words(unsigned counter) const {
-    unsigned long long key = graph_seed ? __ldg(graph_seed) : seed, place = offset + (graph_seed ? __ldg(graph_offset) : 0);
+    unsigned long long key = seed, place = offset;
+    if (__builtin_expect(graph_seed != nullptr, false)) key = __ldg(graph_seed), place += __ldg(graph_offset);
     return philox({unsigned(place), unsigned(place >> 32), blockIdx.x / CLUSTER, counter}, key ^ OWN_KEY);
   }
 };
