@@ -47,7 +47,9 @@ def main(folder: Path, small: str = "") -> None:
     print("problem, GiB of inputs, GiB of outputs; the status and seconds of the right one, and of the wrong one")
     with tempfile.TemporaryDirectory() as root:
         if small:
-            files.create(Path(root), {f"small/{file.name}": shrunk(file.read_text(), small) for file in folder.glob("*.py")})
+            files.create(
+                Path(root), {f"small/{file.name}": shrunk(file.read_text(), small) for file in folder.glob("*.py")}
+            )
         imported = import_path(Path(root, "small") if small else folder, Workspace(root), 60)
         for item in imported.left_out:
             print("left out", Path(item.source).name, item.reason, flush=True)

@@ -109,6 +109,25 @@ def test_nested_arguments_and_strides_are_kept(workspace, enter):
     assert [result.status for result in results] == ["incorrect"]
 
 
+class Shifted(nn.Module):
+    def forward(self, x, y):
+        return x[1:] + y
+
+
+class Joined(nn.Module):
+    def forward(self, x, y):
+        return torch.cat([x, y])
+
+
+@pytest.mark.parametrize(("module", "output", "is_drawn"), [(Shifted(), "y_0", False), (Joined(), "size + y_0", True)])
+def test_sizes_are_drawn_only_where_the_axes_are_independent(workspace, module, output, is_drawn):
+    with arena.capture(module, "", problem="p"):
+        for size in 3, 6:
+            module(torch.randn(size + 1), torch.randn(size))
+    definition = yaml.safe_load((workspace / "definitions/p.yaml").read_text())
+    assert (definition["outputs"]["output"], "drawn" in definition) == (f"float32[{output}]", is_drawn)
+
+
 def test_a_module_with_other_settings_keeps_its_own_forward(workspace, enter):
     model = nn.Sequential(nn.LayerNorm(8), nn.LayerNorm(8), nn.LayerNorm(8, eps=1e-7)).eval()
     with arena.capture(model, nn.LayerNorm, problem="norm"):

@@ -42,7 +42,7 @@ def run(arguments: Namespace) -> Outcome:
     errors: list[ArenaError] = []
     for name, solutions in entrants.items():
         try:
-            results += _judge(arguments, space, name, solutions)
+            results += _run_problem(arguments, space, name, solutions)
         except ArenaError as error:  # it harms only its own problem
             errors.append(error)
     if arguments.junit and (results or not errors):
@@ -56,7 +56,7 @@ def run(arguments: Namespace) -> Outcome:
     return int(failed or not any(result.status == "passed" for result in results)), {"results": results}
 
 
-def _judge(arguments: Namespace, space: Workspace, name: str, solutions: list[str]) -> list[Result]:
+def _run_problem(arguments: Namespace, space: Workspace, name: str, solutions: list[str]) -> list[Result]:
     chosen: dict[str, Any] = {flag: getattr(arguments, flag) for flag in ("results", "device", "quick", "ray", "grid")}
     chosen |= {**options(arguments), "workspace": space.root, "solutions": solutions, "on_result": terminal.Progress()}
     if arguments.command == "check":

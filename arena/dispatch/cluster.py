@@ -47,7 +47,7 @@ def judge_on_cluster(job: Job, solutions: Sequence[Solution], device: str | None
             if not _can_have_cards(ray):
                 raise UsageError(f"--device cuda: the cluster at {address} has no card, and cannot start one")
             log.info("Waiting for the cluster at %s to start a node with a card", address)
-        remote: Any = ray.remote(num_gpus=int(device == "cuda"), max_retries=RETRIES, max_calls=1)(_judge)
+        remote: Any = ray.remote(num_gpus=int(device == "cuda"), max_retries=RETRIES, max_calls=1)(_task)
         shared = ray.put(job), ray.put(_problem_files(job))
         running = [remote.remote(*shared, entry, _solution_files(entry), device or "cpu") for entry in solutions]
         held.callback(lambda: [ray.cancel(task, force=True) for task in running])  # after Ctrl-C or a fault
@@ -87,7 +87,7 @@ def _solution_files(solution: Solution) -> Files:
     return {f"solution/{name}": file.read_bytes() for name, file in named.items()}
 
 
-def _judge(job: Job, shared: Files, solution: Solution, own: Files, device: str) -> list[Result] | ArenaError:
+def _task(job: Job, shared: Files, solution: Solution, own: Files, device: str) -> list[Result] | ArenaError:
     """Runs on a node, which shares no folder with the driver."""
     with tempfile.TemporaryDirectory(prefix="kernel-arena-") as root:
         os.environ["XDG_CACHE_HOME"] = root  # build caches are keyed by the folder, so none could be used again

@@ -37,9 +37,9 @@ def verdict(
             if settled:
                 outcome = settled
             elif workload.ranges:
-                outcome = families.judge(bench, workers, workload, partial(_judge, bench, workers))
+                outcome = families.judge(bench, workers, workload, partial(_outcome, bench, workers))
             else:
-                outcome = _judge(bench, workers, workload, job.seed)
+                outcome = _outcome(bench, workers, workload, job.seed)
             outcome = settled or replace(outcome, files=workers.take_files())
             if outcome.fault and outcome.fault.phase == "load" and outcome.fault.code not in _NO_ROOM:
                 settled = replace(outcome, drawn=None)  # a failed load stands for all later workloads
@@ -100,7 +100,7 @@ def _attempt(bench: Bench, workers: Workers, workload: Workload, seed: int) -> O
         workers.take_log()
 
 
-def _judge(bench: Bench, workers: Workers, workload: Workload, seed: int) -> Outcome:
+def _outcome(bench: Bench, workers: Workers, workload: Workload, seed: int) -> Outcome:
     """A failure is tried again in a fresh worker, only to learn whether its command needs the earlier workloads."""
     outcome = _attempt(bench, workers, workload, seed)
     worth_knowing = outcome.fault and outcome.earlier and outcome.fault.status not in ("skipped", "timeout")

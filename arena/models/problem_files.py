@@ -3,6 +3,7 @@
 import math
 import pprint
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -115,14 +116,22 @@ def of(name: str, seen: list[Shape], target: Any, max_bytes: int) -> tuple[dict[
         raise UsageError(f"a call changes its {weights[0]}; if the model is training, call eval() first")
     source = tracing.source_of_run(first.module, first.pattern, first.paths, _example(shapes))
     exec(source, scope := dict[str, Any](torch=torch, aten=torch.ops.aten, inf=math.inf, nan=math.nan))
-    shapes = [own for own in shapes if tracing.agrees(scope["run"], own.module, own.pattern, own.paths, own.inputs())]
+
+    def is_traced_right(shape: Shape) -> bool:
+        return tracing.agrees(scope["run"], shape.module, shape.pattern, shape.paths, shape.inputs())
+
+    shapes = list(filter(is_traced_right, shapes))
     if not shapes:
         raise UsageError("its trace gives other values than it does. If it draws at random, call eval() first")
-    first, outputs = shapes[0], [shape.outcome()[1] for shape in shapes]
-    axes = _Axes(shapes)
+    # Axes may depend on each other, or the forward on a size. Then only the shapes that were seen are judged.
+    first, probes = shapes[0], list(_probes(shapes))
+    probes = probes if all(map(is_traced_right, probes)) else []
+    axes, outputs = _Axes(shapes + probes), [shape.outcome()[1] for shape in shapes + probes]
     sizes = {own: axes.of_input(own) for own in first.forms}
     module = calls.class_name(first.module)
     definition = _definition(module, shapes, axes, sizes, outputs, changed)
+    if not probes:
+        definition.pop("drawn", None)
     described = {own: (x.dtype, sizes[own], _spread(x)) for own, x in first.inputs().items()}
     is_named = isinstance(target, str) and target not in (module, type(first.module).__name__)
     captured = {"class": module, "names": target if is_named else "*", "arguments": first.pattern, "result": result}
@@ -148,6 +157,21 @@ def _example(shapes: list[Shape]) -> Tensors:
         sizes = [max(column) if column[0] == 1 else column[0] for column in columns]
         example[name] = tensor if list(tensor.shape) == sizes else tensor.new_zeros(sizes)
     return example
+
+
+def _probes(shapes: list[Shape]) -> Iterator[Shape]:
+    """The costliest call, with one axis at a time moved to the ends and the middle of its range."""
+    first, axes = shapes[0], _Axes(shapes)
+    sizes = {name: axes.of_input(name) for name in first.forms}
+    of_weights = {size for name in first.paths for size in sizes[name]}
+    for column, axis in axes.columns.items():
+        least, most = max(min(column), 1), max(column)
+        for size in () if axis in of_weights else {least, (least + most) // 2, most}:
+            arguments = dict(first.arguments)
+            for name, dimension in ((n, d) for n in arguments for d, own in enumerate(sizes[n]) if own == axis):
+                arguments[name] = arguments[name].index_select(dimension, torch.arange(size) % max(column[0], 1))
+            forms = first.forms | {name: Form.of(tensor) for name, tensor in arguments.items()}
+            yield Shape(first.module, first.pattern, first.paths, forms, arguments, first.device)
 
 
 class _Axes:
