@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import arena
+import arena.describe.problem
 from arena import files
 from arena.describe.workspace import Workspace
 from arena.exchange.importing import import_path
@@ -47,6 +48,7 @@ def main(folder: Path, small: str = "") -> None:
     print("problem, GiB of inputs, GiB of outputs; the status and seconds of the right one, and of the wrong one")
     with tempfile.TemporaryDirectory() as root:
         if small:
+            arena.describe.problem.CPU_INPUT_BYTES = 1 << 30  # some models' weights alone are past the usual limit
             files.create(
                 Path(root), {f"small/{file.name}": shrunk(file.read_text(), small) for file in folder.glob("*.py")}
             )
