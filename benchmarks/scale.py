@@ -42,7 +42,13 @@ def main() -> None:
                 began, command = time.perf_counter(), [sys.executable, "-m", "arena", *words]
                 _, status, usage = os.wait4(subprocess.Popen(command, cwd=workspace, stdout=subprocess.DEVNULL).pid, 0)
                 assert status == 0
-                print(solutions, runs, words[0], f"{time.perf_counter() - began:.1f} s, {usage.ru_maxrss >> 10} MB")
+                print(
+                    solutions,
+                    runs,
+                    words[0],
+                    f"{time.perf_counter() - began:.1f} s, {usage.ru_maxrss >> 10} MB",
+                    flush=True,
+                )
 
 
 if __name__ == "__main__":

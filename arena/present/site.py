@@ -22,6 +22,7 @@ from arena.present.origins import Repository
 from arena.result import Result
 
 UNTRIED = "no results yet"  # in place of the hardware
+MOST_PLOTTED = 10  # entries of a board, and as many with wrong draws; a plot takes a tenth of a second
 _MADE_HERE = re.compile(r"entry-.*\.(html|svg)|(speedup|latency|share|roofline|history|frequencies)\.svg")
 
 
@@ -91,9 +92,12 @@ class Site:
         timed = rows[rows.latency_us.notna()]
         common = {"problem": problem, "board": board, "entries": {entry.solution: entry for entry in board.entries}}
         by_solution = _grouped(timed, "solution")
+        failing = [entry.source for entry in board.entries if any(r.failed and r.draws for r in entry.results.values())]
+        plotted = {*(entry.source for entry in board.entries[:MOST_PLOTTED]), *failing[:MOST_PLOTTED]}
         for entry in board.entries:
+            own_charts = plots.of_entry(entry, runs, styles) if entry.source in plotted else {}
             stem = f"entry-{_anchor(entry.source)}"
-            own = {f"{stem}-{name}.svg": (name, chart) for name, chart in plots.of_entry(entry, runs, styles).items()}
+            own = {f"{stem}-{name}.svg": (name, chart) for name, chart in own_charts.items()}
             values = {"entry": entry, "runs": runs[entry.source], **self._source_of(entry)}
             values["drawn"] = {name: self._plot(chart, folder / file) for file, (name, chart) in own.items()}
             values["times"] = [

@@ -1,7 +1,4 @@
-"""Top-k and top-p sampling in plain PyTorch: `topk` for the first filter, and rejection for the second.
-
-Running sums are in float64, which keeps the tail's mass.
-"""
+"""Top-k by `topk` and top-p by rejection, in plain PyTorch. Running sums in float64 keep the tail's mass."""
 
 from typing import Any
 
@@ -10,7 +7,7 @@ from torch import Tensor
 
 
 def execute(call: Any) -> Tensor:
-    probs, top_p = call.probs.nan_to_num(0).clamp_(0, 1e20), getattr(call, "top_p", None)  # or rejection may not end
+    probs, top_p = call.probs, getattr(call, "top_p", None)
     return _draw_from_top_k(probs, call.top_k, top_p) if hasattr(call, "top_k") else _draw_from_nucleus(probs, top_p)
 
 
@@ -33,7 +30,7 @@ def _draw_from_nucleus(weights: Tensor, top_p: Tensor | None) -> Tensor:
     samples, total = _draw(weights)
     if top_p is None:
         return samples
-    rows, allowed = torch.arange(len(weights), device=weights.device), top_p.clamp(min=0) * total
+    rows, allowed = torch.arange(len(weights), device=weights.device), (top_p * total).clamp(min=0)  # or it may not end
     while len(rows):
         weights = weights * (weights > weights.gather(1, samples[rows, None]))
         outside = weights.sum(1) > allowed[rows]
