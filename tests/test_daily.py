@@ -30,7 +30,7 @@ def test_compare_gates_two_results_folders(submit, workspace, cli, latency, limi
     finished = cli("compare old new --problem toy --json --fail-slower", limit)
     assert finished.code == code
     large, small = finished.json["changes"]
-    assert (large["verdict"], small["verdict"]) == (verdict, "same")
+    assert (large["verdict"], small["verdict"]) == (verdict, "untimed")
     assert large["interval"][0] < latency / 20 - 1 < large["interval"][1]
 
 

@@ -62,7 +62,7 @@ def test_an_honest_sampler_passes(entry, design):
         ("top_p_sampling", "off-by-one", "weights.sum(1) > allowed", "weights.sum(1) - weights.amax(1) > allowed"),
         ("top_k_top_p_sampling", "crossing-token", "weights.sum(1) > allowed", "weights.sum(1) > 0.6 * allowed"),
         ("top_k_top_p_sampling", "off-by-one", "ranks >= top_k[:, None]", "ranks > top_k[:, None]"),
-        ("top_k_top_p_sampling", "top-k-first", "top_p.clamp(min=0) * total", "top_p.clamp(min=0)"),
+        ("top_k_top_p_sampling", "top-k-first", "(top_p * total).clamp", "top_p.clamp"),
     ],
 )
 def test_a_wrong_nucleus_is_incorrect(altered, problem, workload, old, new):

@@ -78,13 +78,17 @@ class Planner:
 def entry_point(problem: Problem, module: ModuleType, parameters: Settings) -> Run:
     """A solution's own `run`, or a Planner, or what the reference's `adapt` makes of its module."""
     if callable(getattr(module, "run", None)):
-        return partial(module.run, **parameters) if parameters else module.run
+        return _given(module.run, parameters)
     if callable(getattr(module, "make_run", None)):
-        return Planner(problem, partial(module.make_run, **parameters))
+        return Planner(problem, _given(module.make_run, parameters))
     adapt = getattr(import_file(problem.reference), "adapt", None)
     if adapt and (adapted := adapt(module)):
         return adapted
     raise Fault("error", "no-run", "run.py defines no function `run`, and no `make_run`")
+
+
+def _given(function: Run, parameters: Settings) -> Run:
+    return partial(function, **parameters) if parameters else function
 
 
 def _hidden(value: Any) -> Tensor | None:
