@@ -7,20 +7,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from arena.api import Judge, check, evaluate, leaderboard, problems, run
+    from arena.api.candidates import Judge, evaluate
+    from arena.api.listings import leaderboard, problems
+    from arena.api.runs import check, run
     from arena.boards.ranking import Board, Entry
     from arena.boards.table import results
-    from arena.errors import ArenaError, HarnessError, UsageError
-    from arena.generation import use_sampler
     from arena.inspecting.comparison import Comparison, compare
     from arena.inspecting.evaluation import Evaluation
     from arena.inspecting.history import Attempt
     from arena.inspecting.profiling import Profile, profile
     from arena.models.applying import apply
     from arena.models.capturing import capture
+    from arena.models.generation import use_sampler
     from arena.models.loading import load
     from arena.models.recorder import record
-    from arena.result import Result
+    from arena.outcomes.errors import ArenaError, HarnessError, UsageError
+    from arena.outcomes.result import Result
 
 __all__ = [
     "ArenaError",
@@ -51,8 +53,10 @@ __all__ = [
 
 # Each is imported at its first use, so that an engine that wants only the kernels loads none of them.
 _HOMES = {
-    **dict.fromkeys(["Judge", "check", "evaluate", "leaderboard", "problems", "run"], "api"),
-    **dict.fromkeys(["ArenaError", "HarnessError", "UsageError"], "errors"),
+    **dict.fromkeys(["Judge", "evaluate"], "api.candidates"),
+    **dict.fromkeys(["leaderboard", "problems"], "api.listings"),
+    **dict.fromkeys(["check", "run"], "api.runs"),
+    **dict.fromkeys(["ArenaError", "HarnessError", "UsageError"], "outcomes.errors"),
     **dict.fromkeys(["Board", "Entry"], "boards.ranking"),
     **dict.fromkeys(["Comparison", "compare"], "inspecting.comparison"),
     **dict.fromkeys(["Profile", "profile"], "inspecting.profiling"),
@@ -60,11 +64,11 @@ _HOMES = {
     "Attempt": "inspecting.history",
     "apply": "models.applying",
     "capture": "models.capturing",
-    "Result": "result",
+    "Result": "outcomes.result",
     "results": "boards.table",
     "load": "models.loading",
     "record": "models.recorder",
-    "use_sampler": "generation",
+    "use_sampler": "models.generation",
 }
 
 

@@ -13,13 +13,13 @@ from torch import Tensor
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_unflatten
 
 from arena.checks import budget, tensors
-from arena.dtypes import bits
-from arena.errors import Fault
 from arena.execute.calls import check_form
-from arena.execute.guard_zones import GuardedAllocations, Zone, may_guard_allocations
-from arena.execute.inputs import Inputs, duplicate, layout, on_storage, raw
 from arena.judge import expecting
+from arena.outcomes.errors import Fault
 from arena.protocol import Law
+from arena.tensors.dtypes import bits
+from arena.tensors.guard_zones import GuardedAllocations, Zone, may_guard_allocations
+from arena.tensors.inputs import Inputs, duplicate, layout, on_storage, raw
 
 __all__ = ["assert_matches", "assert_samples"]
 

@@ -1,4 +1,4 @@
-"""How often `sample_from_logits` gives vLLM's own token, mask and log-probabilities. Needs a card, and vLLM.
+"""How often `sample_from_logits` gives vLLM's own token, mask and log-probabilities. Needs a GPU, and vLLM.
 
 Where the tokens differ, it counts whose is the reference's.
 """
@@ -12,7 +12,7 @@ from survey import made
 from torch import Tensor
 from vllm.v1.worker.gpu.structured_outputs import _apply_grammar_bitmask_kernel
 
-from arena.execute.inputs import Inputs
+from arena.tensors.inputs import Inputs
 
 PROBLEM, DRAWS, BATCH = "sample_from_logits", 60_000, 420  # draws of each kind
 TIMED = {

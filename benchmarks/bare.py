@@ -14,9 +14,9 @@ from common import SEEDS, SPACE, Work, inputs_of, module_of, problem_of
 
 from arena.adapters.tuning import Run, fastest, latency_us
 from arena.boards import store
-from arena.describe import staleness, standalone
-from arena.execute.inputs import Inputs
-from arena.result import METHOD, Result
+from arena.outcomes.result import METHOD, Result
+from arena.tensors.inputs import Inputs
+from arena.workspace import staleness, standalone
 
 
 def flashinfer_from_logits(inputs: Inputs) -> Work | None:

@@ -4,7 +4,7 @@ import torch
 
 from arena.checks.sampler import Sample
 from arena.checks.support import Support
-from arena.errors import Fault
+from arena.outcomes.errors import Fault
 from arena.protocol import Law
 
 TRIALS, CALLS, ROWS, TOKENS = 1000, 256, 4, 500

@@ -7,7 +7,7 @@ from common import Work, call_of, inputs_of, loop_us, problem_of, rivals_of
 
 from arena import kernels
 from arena.adapters.tuning import latency_us
-from arena.execute.inputs import call
+from arena.tensors.inputs import call
 
 AT_BATCH_1 = {
     "sample_from_logits": "b1-v128256-k50-p90",
@@ -27,7 +27,7 @@ def captured(work: Work) -> Work:
 
 
 def calls() -> None:
-    print("problem: µs in a loop, on the card, replayed; the rivals in a loop")
+    print("problem: µs in a loop, on the GPU, replayed; the rivals in a loop")
     for name, workload in AT_BATCH_1.items():
         problem, inputs = problem_of(name), inputs_of(name, workload)
         ours = partial(getattr(kernels, name), *inputs.values())

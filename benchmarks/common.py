@@ -9,15 +9,15 @@ from typing import Any
 
 import torch
 
-from arena.describe.problem import Problem, Workload
-from arena.describe.solution import missing_module
-from arena.describe.workspace import Workspace
-from arena.execute.inputs import Inputs, InputSets, call
 from arena.execute.loading import import_file
 from arena.execute.planning import Planner, entry_point
+from arena.tensors.inputs import Inputs, InputSets, call
+from arena.workspace.catalog import Workspace
+from arena.workspace.problem import Problem, Workload
+from arena.workspace.solution import missing_module
 
 Work = Callable[[], Any]
-SPACE, HOUSE = Workspace(Path(__file__).parent.parent), "Kernel arena"
+SPACE, OUR_NAME = Workspace(Path(__file__).parent.parent), "Kernel arena"
 SEEDS = 1, 2, 3  # of the inputs on which a kernel meets its rivals
 problem_of, _imported = cache(SPACE.problem), cache(import_file)
 
@@ -49,7 +49,7 @@ def call_of(problem: Problem, solution: str, inputs: Inputs) -> Work:
 
 def rivals_of(name: str) -> dict[str, str]:
     """The installed ones: each solution's name, by its author."""
-    return {s.author: s.name for s in SPACE.solutions_for(name) if s.author != HOUSE and not missing_module(s)}
+    return {s.author: s.name for s in SPACE.solutions_for(name) if s.author != OUR_NAME and not missing_module(s)}
 
 
 def loop_us(work: Work, calls: int = 500) -> float:

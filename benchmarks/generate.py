@@ -1,4 +1,4 @@
-"""transformers' `generate` on a card, stock and with `arena.use_sampler`: the sampling step, and tokens a second."""
+"""transformers' `generate` on a GPU, stock and with `arena.use_sampler`: the sampling step, and tokens a second."""
 
 import copy
 import time

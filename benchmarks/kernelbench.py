@@ -10,10 +10,10 @@ import time
 from pathlib import Path
 
 import arena
-import arena.describe.problem
-from arena import files
-from arena.describe.workspace import Workspace
+import arena.workspace.problem
 from arena.exchange.importing import import_path
+from arena.workspace import files
+from arena.workspace.catalog import Workspace
 
 DIVISORS = {"--small": {4096: 32, 256: 8}, "--smaller": {4096: 128, 256: 16, 16: 4}}  # for sizes from these up
 RIGHT = "\n\nclass ModelNew(Model):\n    pass\n"
@@ -48,7 +48,7 @@ def main(folder: Path, small: str = "") -> None:
     print("problem, GiB of inputs, GiB of outputs; the status and seconds of the right one, and of the wrong one")
     with tempfile.TemporaryDirectory() as root:
         if small:
-            arena.describe.problem.CPU_INPUT_BYTES = 1 << 30  # some models' weights alone are past the usual limit
+            arena.workspace.problem.CPU_INPUT_BYTES = 1 << 30  # some models' weights alone are past the usual limit
             files.create(
                 Path(root), {f"small/{file.name}": shrunk(file.read_text(), small) for file in folder.glob("*.py")}
             )

@@ -13,8 +13,8 @@ import torch
 import yaml
 
 import arena
-from arena import files
-from arena.execute.inputs import form
+from arena.tensors.inputs import form
+from arena.workspace import files
 
 HELPERS = """import torch
 import torch.nn.functional as F

@@ -1,4 +1,4 @@
-"""The judge's own speed and steadiness on a card. Name parts to run only those."""
+"""The judge's own speed and steadiness on a GPU. Name parts to run only those."""
 
 import subprocess
 import sys
@@ -11,10 +11,10 @@ import torch
 
 import arena
 from arena.authoring import starter
-from arena.describe.workspace import Workspace
 from arena.dispatch.local import opened
 from arena.inspecting import comparison
 from arena.judge.job import plan
+from arena.workspace.catalog import Workspace
 
 PROBLEM, BEST = "top_k_sampling", "cuda_top_k_sampling"
 
@@ -51,8 +51,8 @@ def leaks(scratch: Path) -> None:
             (scratch / "run.py").write_text(f"def run(probs, top_k):\n    return {bodies[number % 4]}\n")
             judge.run(scratch, quick=True)
             if number in (20, 200):
-                me, card = psutil.Process(), torch.cuda.memory_allocated() >> 20
-                held = f"{me.memory_info().rss >> 20} MB, {card} MB on the card, {me.num_fds()} descriptors"
+                me, gpu = psutil.Process(), torch.cuda.memory_allocated() >> 20
+                held = f"{me.memory_info().rss >> 20} MB, {gpu} MB on the GPU, {me.num_fds()} descriptors"
                 print(f"after {number}: {held}, {len(me.children(recursive=True))} processes")
 
 

@@ -1,4 +1,4 @@
-"""Saves logits of a real model for the survey and the comparison with vLLM. Needs transformers, and no card."""
+"""Saves logits of a real model for the survey and the comparison with vLLM. Needs transformers, and no GPU."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ TEXTS = [
 
 
 def load() -> torch.Tensor:
-    """64 rows of 49,152 logits in bfloat16, on the card."""
+    """64 rows of 49,152 logits in bfloat16, on the GPU."""
     if not FILE.exists():
         save()
     return load_file(FILE, "cuda")["logits"]

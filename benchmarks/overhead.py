@@ -13,7 +13,7 @@ from common import SEEDS, Work, call_of, inputs_of, module_of, problem_of
 
 from arena.adapters.top_k import row_lengths
 from arena.adapters.tuning import latency_us
-from arena.execute.inputs import Inputs
+from arena.tensors.inputs import Inputs
 
 
 def flashinfer_sampler(inputs: Inputs) -> list[Work]:

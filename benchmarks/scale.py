@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 import arena
 from arena.boards import store
-from arena.describe import staleness
+from arena.workspace import staleness
 
 PROBLEM, ROOT = "top_k_sampling", Path(__file__).parent.parent
 

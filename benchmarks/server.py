@@ -12,9 +12,9 @@ from pathlib import Path
 from statistics import median
 
 from arena.boards import store
-from arena.describe.workspace import Workspace
 from arena.serve import client
 from arena.serve.database import Database
+from arena.workspace.catalog import Workspace
 
 TOY = Path(__file__).parent.parent / "tests" / "toy"
 RUN = "def run(x):\n    return x.softmax(1)\n"
@@ -49,7 +49,7 @@ def overhead(served: Served, mine: Path) -> None:
 
 
 def kernels(served: Served, mine: Path) -> None:
-    """Needs a card."""
+    """Needs a GPU."""
     for language in "triton", "cuda":
         new = [sys.executable, "-m", "arena", "new", language, "--problem=toy", f"--language={language}"]
         subprocess.run(new, cwd=served.root, check=True, capture_output=True)

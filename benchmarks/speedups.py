@@ -1,4 +1,4 @@
-"""Prints each house kernel's lead on the committed H100 board and in the survey, as a Markdown table."""
+"""Prints each built-in kernel's lead on the committed H100 board and in the survey, as a Markdown table."""
 
 import csv
 from pathlib import Path

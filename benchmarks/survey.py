@@ -18,7 +18,7 @@ from common import SEEDS, call_of, inputs_of, problem_of, rivals_of
 from survey_inputs import INPUTS
 
 from arena.adapters.tuning import latency_us
-from arena.execute.inputs import Inputs
+from arena.tensors.inputs import Inputs
 
 FOLDER = Path(__file__).with_name("survey")
 real_logits = cache(model_rows.load)

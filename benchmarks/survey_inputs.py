@@ -25,7 +25,7 @@ SAMPLERS = [
     *(_sampler(b, k, p, **MODEL) for b, k, p in [(1, 50, 0.9), (8, 20, 0.8), (64, 200, 0.95)]),
 ]
 
-# Top-k must list many tokens of each row, and more rows wait for the card.
+# Top-k must list many tokens of each row, and more rows wait for the GPU.
 LONG_LISTS = [
     *(_sampler(b, k, p, rows="flat") for b, k, p in [(40, 700, 0.5), (128, 513, 0.9), (200, 1000, 0.9)]),
     *(_sampler(b, k, 0.9, rows="coarse") for b, k in [(128, 50), (64, 1000)]),

@@ -1,13 +1,13 @@
-"""Calls a problem's CUDA and Triton solutions on the card: `python call_once.py PROBLEM WORKLOAD...`."""
+"""Calls a problem's CUDA and Triton solutions on the GPU: `python call_once.py PROBLEM WORKLOAD...`."""
 
 import sys
 
 import torch
 
 import arena
-from arena.describe.workspace import Workspace
-from arena.execute.inputs import InputSets, call
 from arena.execute.loading import import_file
+from arena.tensors.inputs import InputSets, call
+from arena.workspace.catalog import Workspace
 
 if __name__ == "__main__":
     problem = Workspace(".").problem(sys.argv[1])

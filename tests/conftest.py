@@ -11,11 +11,10 @@ import pytest
 import torch
 from hypothesis import settings
 
-from arena import files
 from arena.cli import main
-from arena.describe import copying
 from arena.dispatch import local
-from arena.execute.process import ForkServer
+from arena.processes.process import ForkServer
+from arena.workspace import copying, files
 
 TESTS = Path(__file__).parent
 

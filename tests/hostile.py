@@ -9,7 +9,7 @@ import torch
 from workloads import inputs_of
 
 from arena import kernels
-from arena.execute.inputs import call
+from arena.tensors.inputs import call
 
 WORKLOADS = {
     "top_k_sampling": "b8-k50",

@@ -3,9 +3,9 @@
 import itertools
 
 from arena.boards import store
-from arena.describe import staleness
-from arena.describe.workspace import Workspace
-from arena.result import METHOD, Failure, Result, Timing
+from arena.outcomes.result import METHOD, Failure, Result, Timing
+from arena.workspace import staleness
+from arena.workspace.catalog import Workspace
 
 _clock = itertools.count()
 

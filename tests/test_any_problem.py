@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 import arena
-from arena import files
+from arena.workspace import files
 
 PRELUDE = "import torch\nimport torch.nn.functional as F\n\n\n"
 RMS = "x * (x.float().square().mean(1, keepdim=True) + 1e-6).rsqrt()"
@@ -115,6 +115,6 @@ def test_a_compile_error_names_its_line_in_an_imported_package(workspace, tmp_pa
     files.create(tmp_path, {"site/my_package.py": kernel, "shim/run.py": "from my_package import run\n"})
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path / "site")])
-    monkeypatch.setattr("arena.dispatch.local.ForkServer", arena.execute.process.ForkServer)
+    monkeypatch.setattr("arena.dispatch.local.ForkServer", arena.processes.process.ForkServer)
     done = cli("check --problem toy --device cpu --quick --solution", tmp_path / "shim")
     assert (done.code, "my_package.py, line 6" in " ".join(done.out.split())) == (1, True), done.out

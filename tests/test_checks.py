@@ -7,7 +7,7 @@ import arena
 from arena.checks.sampler import Sample
 from arena.checks.support import Support
 from arena.checks.tensors import Expected, compare
-from arena.errors import Fault
+from arena.outcomes.errors import Fault
 from arena.protocol import Law
 
 IDS = 64

@@ -7,7 +7,7 @@ import pytest
 
 import arena
 from arena import UsageError
-from arena.describe import sizes
+from arena.workspace import sizes
 
 
 @pytest.fixture

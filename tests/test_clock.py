@@ -5,8 +5,8 @@ import pytest
 import torch
 
 import arena
-from arena.execute import messages
-from arena.execute.launch_list import MAX_STEPS, Copy, Launch, LaunchList, Output, Step, Write
+from arena.processes import messages
+from arena.timing.launch_list import MAX_STEPS, Copy, Launch, LaunchList, Output, Step, Write
 
 FORGERS = [
     *("patches_events", "patches_the_wall_clock", "patches_statistics", "patches_the_harness", "rewrites_the_stack"),

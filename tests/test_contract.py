@@ -76,7 +76,7 @@ def test_an_operator_that_torch_lacks_is_no_skip(submit):
         (f"{RUN} --results reference/toy.py", "not a folder"),
         (f"{RUN} --workspace nowhere", "no such folder"),
         (f"{RUN} --colour", "unrecognized"),
-        ("run --problem toy --device cuda:77", "CUDA cards"),
+        ("run --problem toy --device cuda:77", "CUDA GPUs"),
         ("run --problem toy --device tpu", "expected cpu"),
         ("run", "--problem"),
         ("leaderboard --problem toi", "'toy'"),
@@ -150,7 +150,7 @@ def test_list_needs_no_torch(workspace):
 
 def test_a_run_leaves_the_collector_on_and_exits_quietly(submit):
     submit("plain")
-    # On a card the judge imports Triton for the floor, and Triton complains at exit if it cannot be collected.
+    # On a GPU the judge imports Triton for the floor, and Triton complains at exit if it cannot be collected.
     program = (
         "import gc, arena.cli; arena.cli.main('check --problem toy'.split()); import triton; print(gc.isenabled())"
     )

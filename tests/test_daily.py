@@ -11,9 +11,9 @@ import pytest
 import records
 
 import arena
-from arena.describe.workspace import Workspace
 from arena.inspecting import comparison
 from arena.judge.job import plan
+from arena.workspace.catalog import Workspace
 
 SLEEPS = "import time\ndef run(x):\n    time.sleep({})\n    return x.softmax(1)\n"
 WRONG = "def run(x):\n    return x\n"

@@ -15,10 +15,10 @@ from hypothesis import strategies as st
 import arena
 from arena import UsageError
 from arena.boards import store
-from arena.describe import staleness
-from arena.result import Draws, Frequency, Work
+from arena.outcomes.result import Draws, Frequency, Work
 from arena.serve import entries
 from arena.serve.database import Submission
+from arena.workspace import staleness
 
 BAD_LINES = {
     "conflict": b"<<<<<<< HEAD",

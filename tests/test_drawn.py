@@ -9,8 +9,8 @@ import pytest
 import arena
 from arena import UsageError
 from arena.checks import budget
-from arena.describe import drawing
-from arena.describe.workspace import Workspace
+from arena.workspace import drawing
+from arena.workspace.catalog import Workspace
 
 DEFINITION = """
 axes: {rows: null, width: 16}
@@ -109,8 +109,8 @@ def test_the_shares_of_the_false_alarm_rate_add_up():
 
 def test_a_solution_that_compiles_for_each_size_cannot_prolong_a_verdict():
     slow = budget.Drawing(tried=4, passed=4, seconds=41, interpreted=False)
-    assert budget.has_drawn_enough(slow, on_card=True, quick=False, effort=1)
-    assert not budget.has_drawn_enough(slow._replace(seconds=30), on_card=True, quick=False, effort=1)
+    assert budget.has_drawn_enough(slow, on_gpu=True, quick=False, effort=1)
+    assert not budget.has_drawn_enough(slow._replace(seconds=30), on_gpu=True, quick=False, effort=1)
 
 
 def test_the_command_holds_the_earlier_workloads_if_the_failure_needs_them(submit, cli):

@@ -11,10 +11,10 @@ from workloads import ONE_OF_EACH, inputs_of
 
 import arena
 from arena import kernels
-from arena.execute.inputs import call
 from arena.kernels.launch import Kernel
 from arena.kernels.require import INTEGERS
 from arena.kernels.runtime import scratch
+from arena.tensors.inputs import call
 
 pytestmark = pytest.mark.gpu
 BACKENDS = pytest.mark.parametrize("kind", ["cuda", "triton"])

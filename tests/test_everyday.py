@@ -6,12 +6,12 @@ import pytest
 import torch
 
 import arena
-from arena import pieces
 from arena.checks import tensors
-from arena.describe.spec import ITEM_BYTES
-from arena.errors import Fault
-from arena.execute import floor
+from arena.outcomes.errors import Fault
 from arena.protocol import Cost
+from arena.tensors import pieces
+from arena.timing import floor
+from arena.workspace.spec import ITEM_BYTES
 
 EXAMPLES = Path(__file__).parent.parent / "examples" / "problems"
 DTYPES = sorted({str(value).removeprefix("torch.") for value in vars(torch).values() if isinstance(value, torch.dtype)})

@@ -9,7 +9,7 @@ from safetensors.torch import save_file
 from test_exchange import solution, statuses, write
 
 import arena
-from arena import files
+from arena.workspace import files
 
 MODEL = """
 import torch

@@ -1,4 +1,4 @@
-"""`arena.kernels` and its launcher, as far as a machine without a card can tell."""
+"""`arena.kernels` and its launcher, as far as a machine without a GPU can tell."""
 
 import json
 import subprocess
@@ -13,10 +13,10 @@ from workloads import ONE_OF_EACH, inputs_of
 
 import arena
 from arena import kernels
-from arena.execute.inputs import call
 from arena.kernels.launch import CompileError, Kernel
 from arena.kernels.runtime import compiler
 from arena.kernels.runtime.signature import Signature
+from arena.tensors.inputs import call
 
 SCALE = 'extern "C" __global__ void scale(float* x, long long n, float by) { x[threadIdx.x % n] *= by * FACTOR; }\n'
 
@@ -71,8 +71,8 @@ def test_every_tensor_argument_is_checked(name, device):
 @pytest.mark.parametrize(
     ("major", "minor", "limit"), [(8, 0, 166912), (8, 6, 101376), (8, 9, 101376), (10, 0, 232448), (12, 0, 101376)]
 )
-def test_on_other_cards_each_kernel_fits_or_the_library_falls_back(major, minor, limit):
-    command = [sys.executable, Path(__file__).with_name("other_card.py"), str(major), str(minor), str(limit)]
+def test_on_other_gpus_each_kernel_fits_or_the_library_falls_back(major, minor, limit):
+    command = [sys.executable, Path(__file__).with_name("other_gpu.py"), str(major), str(minor), str(limit)]
     found = json.loads(subprocess.check_output(command))
     for name, (backend, needed) in found.items():
         assert backend == "triton" if "fused" in name else backend == "cuda" and 0 < needed <= limit, found
@@ -82,7 +82,7 @@ def test_every_kernel_compiles_with_the_oldest_nvrtc():
     oldest = next((file for folder in sys.path for file in Path(folder).glob("nvidia/*/lib/libnvrtc.so.12")), None)
     if oldest is None:
         pytest.skip("needs nvidia-cuda-nvrtc-cu12")
-    command = [sys.executable, Path(__file__).with_name("other_card.py"), "9", "0", "232448", oldest]
+    command = [sys.executable, Path(__file__).with_name("other_gpu.py"), "9", "0", "232448", oldest]
     assert {backend for backend, _ in json.loads(subprocess.check_output(command)).values()} == {"cuda"}
 
 
@@ -151,7 +151,7 @@ def check_on_cpu(name, problem="toy", workload="small"):
         ("cuda", "kernel.cu", 'extern "C" ', "", "skipped"),
     ],
 )
-def test_a_kernel_that_does_not_compile_is_an_error_without_a_card(workspace, cli, language, file, old, new, healthy):
+def test_a_kernel_that_does_not_compile_is_an_error_without_a_gpu(workspace, cli, language, file, old, new, healthy):
     assert cli(f"new mine --problem toy --language {language}").code == 0
     assert check_on_cpu("mine").status == healthy
     edited = workspace / "solutions/mine" / file
@@ -176,7 +176,7 @@ def test_a_kernel_that_no_call_reaches_is_compiled_too(submit):
         ("cuda_fused_mm_sampling", "few_rows.cu", "single-row"),
     ],
 )
-def test_a_copy_of_a_house_kernel_stands_alone_and_uses_its_own_files(workspace, cli, source, file, workload):
+def test_a_copy_of_a_built_in_kernel_stands_alone_and_uses_its_own_files(workspace, cli, source, file, workload):
     assert cli(f"new mine --from {source}").code == 0
     folder, problem = workspace / "solutions/mine", source.removeprefix("cuda_")
     assert not any("import arena" in (text := f.read_text()) or "from arena" in text for f in folder.iterdir())

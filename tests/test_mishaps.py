@@ -11,8 +11,8 @@ import pytest
 import records
 
 import arena
-from arena.describe import solution
-from arena.execute.device import Device
+from arena.timing.device import Device
+from arena.workspace import solution
 
 ARENA = [sys.executable, "-m", "arena"]
 
@@ -96,7 +96,7 @@ def run(x, known=[]):
     assert {result.status for result in arena.check("toy", device="cpu", compile_timeout=60)} == {"passed"}
 
 
-def test_a_card_that_torch_cannot_use_is_named(monkeypatch):
+def test_a_gpu_that_torch_cannot_use_is_named(monkeypatch):
     answers = {"nvmlInit": None, "nvmlDeviceGetHandleByIndex": 0, "nvmlDeviceGetName": "H100"}
     for name, answer in (answers | {"nvmlSystemGetCudaDriverVersion": 12080}).items():
         monkeypatch.setattr(pynvml, name, lambda *_, answer=answer: answer)

@@ -12,9 +12,9 @@ from torch.testing._internal.two_tensor import TwoTensor
 from workloads import ONE_OF_EACH, inputs_of
 
 from arena import kernels
-from arena.execute.inputs import call
 from arena.kernels import backends
 from arena.kernels.launch import CompileError
+from arena.tensors.inputs import call
 
 
 def answer_of(problem, inputs):

@@ -8,8 +8,8 @@ import records
 
 import arena
 from arena.boards import headline
+from arena.outcomes.result import Draws, Failure, Frequency
 from arena.present import charts, history, plots, text
-from arena.result import Draws, Failure, Frequency
 
 HOSTILE = "=1+1 <img src=x onerror=alert(1)> $x^$ [a](b) | \x1b[2J"
 

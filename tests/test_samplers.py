@@ -6,8 +6,8 @@ import torch
 import arena
 from arena.checks.sampler import Sample
 from arena.checks.support import Support
-from arena.errors import Fault
 from arena.execute.loading import import_file
+from arena.outcomes.errors import Fault
 from arena.protocol import Law
 
 # Each fault, with a default workload that shows it.

@@ -8,10 +8,10 @@ import pytest
 from msgspec.structs import replace
 
 import arena
-from arena.describe.workspace import Workspace
 from arena.dispatch.local import judge_here
-from arena.execute.sandbox import Limits
 from arena.judge.job import plan
+from arena.processes.sandbox import Limits
+from arena.workspace.catalog import Workspace
 
 pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
 RUN = "\nrun = lambda x: x.softmax(1)\n"
@@ -41,10 +41,10 @@ def test_a_solution_sees_no_secret_no_network_and_no_other_entry(submit, workspa
     for file in secrets[:2]:
         file.parent.mkdir(exist_ok=True)
         file.write_text("secret")
-    house = Path(__file__).parent.parent / "solutions/torch_top_k_sampling/run.py"
+    ours = Path(__file__).parent.parent / "solutions/torch_top_k_sampling/run.py"
     with socket.create_server(("127.0.0.1", 0)) as listener:
         for name in "first", "second":
-            submit(name, CURIOUS.format(paths=[*map(str, secrets), str(house)], address=listener.getsockname()) + RUN)
+            submit(name, CURIOUS.format(paths=[*map(str, secrets), str(ours)], address=listener.getsockname()) + RUN)
         results = arena.run("toy", solutions=["first", "second"], results=tmp_path / "results", sandbox=True)
     assert [result.status for result in results] == ["passed"] * 4, results[0].failure
 
@@ -99,5 +99,5 @@ def test_doctor_says_what_the_sandbox_lacks(workspace, tmp_path, cli, monkeypatc
         (tmp_path / "bwrap").write_text(f"#!/bin/sh\necho bubblewrap {version}; echo denied >&2; exit 1\n")
         (tmp_path / "bwrap").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr("arena.execute.sandbox._kernel_setting", settings.get)
+    monkeypatch.setattr("arena.processes.sandbox._kernel_setting", settings.get)
     assert advice in cli("doctor --device cpu").out

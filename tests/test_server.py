@@ -160,8 +160,8 @@ def test_a_bad_upload_or_record_harms_only_itself_and_a_page_shows_what_ran(serv
     (workspace / "results/cpu/toy").mkdir(parents=True)
     (workspace / "results/cpu/toy/merged.jsonl").write_text("<<<<<<< HEAD\n")
     server.start("--device=cpu")
-    token, house = server.token("alice"), "from arena.kernels import {0}\n\nrun = {0}\n"
-    assert verdict_of(server, token, name="typo", files={"run.py": house.format("misspelt")})["exit_code"] == 1
+    token, built_in = server.token("alice"), "from arena.kernels import {0}\n\nrun = {0}\n"
+    assert verdict_of(server, token, name="typo", files={"run.py": built_in.format("misspelt")})["exit_code"] == 1
     files = {"run.py": f"own_mark = 1\n{RIGHT}", "table.dat": "table_mark"}
     assert verdict_of(server, token, name="mine", files=files, binary_files={"blob.bin": "AAAA"})["rank"] == 1
     assert all(mark in page_of(server, "mine") for mark in ("own_mark", "table_mark", "blob.bin", "Rank 1"))

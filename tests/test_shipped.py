@@ -1,11 +1,11 @@
-"""The shipped solutions, as far as a machine without a card can judge them."""
+"""The shipped solutions, as far as a machine without a GPU can judge them."""
 
 import pytest
 import torch
 from workloads import inputs_of
 
 import arena
-from arena.execute.inputs import call
+from arena.tensors.inputs import call
 
 SMALL = {
     "top_k_sampling": ["tie-at-cut", "filter-off", "unaligned-rows", "nan-row"],

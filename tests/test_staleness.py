@@ -8,7 +8,7 @@ import pytest
 import records
 
 import arena
-from arena.describe.staleness import LIBRARY
+from arena.workspace.staleness import LIBRARY
 
 
 def changes(**options):
@@ -73,7 +73,7 @@ def test_an_edit_during_a_run_pins_no_verdict_on_the_other_code(submit):
     assert not any(entry.failed or entry.stale for entry in arena.leaderboard("toy")[0].entries)
 
 
-def test_a_house_solution_follows_only_the_library_files_that_it_uses(tmp_path):
+def test_a_built_in_solution_follows_only_the_library_files_that_it_uses(tmp_path):
     shutil.copytree(LIBRARY.parent, tmp_path / "arena")
     for name in "definitions", "reference", "solutions":
         shutil.copytree(LIBRARY.parent.parent / name, tmp_path / name)

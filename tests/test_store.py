@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import arena
 from arena import Result
-from arena.execute import messages
+from arena.processes import messages
 
 FORMAT_1 = (
     '{"format":1,"problem":"toy","solution":"mine","workload":"large","hardware":"Card","status":"passed",'

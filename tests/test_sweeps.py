@@ -4,8 +4,8 @@ import pytest
 import records
 
 import arena
-from arena.describe.workspace import Workspace
 from arena.present import sweeps
+from arena.workspace.catalog import Workspace
 
 WRONG_WHEN_WIDE = "def run(x):\n    return x.softmax(1) if x.shape[1] <= 512 else x\n"
 

@@ -1,8 +1,8 @@
 import pytest
 
 from arena.checks import budget
-from arena.execute.clocks import typical
 from arena.judge import latency
+from arena.timing.clocks import typical
 
 
 def test_a_latency_does_not_jump_between_clusters_of_times():
@@ -13,13 +13,13 @@ def test_a_latency_does_not_jump_between_clusters_of_times():
 @pytest.mark.parametrize("period", [2, 3, 5, 20])
 def test_a_stall_in_every_pass_counts_in_full(period):
     passes = [[10.0 + 600 * (call % period == 0) for call in range(60)]] * 3
-    assert latency.usual_us(passes) + latency.stall_us(passes, on_card=True) == pytest.approx(10 + 600 / period)
+    assert latency.usual_us(passes) + latency.stall_us(passes, on_gpu=True) == pytest.approx(10 + 600 / period)
 
 
 def test_noise_that_spares_a_pass_does_not_count():
     calm, noisy = [10.0, 11.0] * 30, [10.0] * 50 + [5000.0] * 10
-    assert latency.stall_us([noisy, noisy, calm], on_card=True) == 0
-    assert latency.stall_us([[10.0] * 50 + [14.0] * 10] * 3, on_card=True) == 0
+    assert latency.stall_us([noisy, noisy, calm], on_gpu=True) == 0
+    assert latency.stall_us([[10.0] * 50 + [14.0] * 10] * 3, on_gpu=True) == 0
 
 
 def test_only_short_calls_take_several_timers():

@@ -5,8 +5,8 @@ import torch
 
 import arena
 from arena.checks.tensors import Expected, compare
-from arena.errors import Fault
 from arena.judge.widening import in_float64
+from arena.outcomes.errors import Fault
 
 BF16, FP8 = torch.bfloat16, torch.float8_e4m3fn
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from arena import UsageError
-from arena.describe import definition, solution, yamlfile
+from arena.workspace import definition, solution, yamlfile
 
 ROOT = Path(__file__).parent.parent
 CLEAN = (ROOT / "definitions/top_p_sampling.yaml").read_text()

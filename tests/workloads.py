@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from arena.describe.workspace import Workspace
-from arena.execute.inputs import InputSets
 from arena.execute.loading import import_file
+from arena.tensors.inputs import InputSets
+from arena.workspace.catalog import Workspace
 
 ROOT = Path(__file__).parent.parent
 # A small workload of each problem.

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from arena.execute.clocks import EventClock, card, typical_us
+from arena.timing.clocks import EventClock, instruments_of, typical_us
 
 Run = Callable[..., Any]
 Variant = TypeVar("Variant", bound=Hashable)
@@ -37,6 +37,6 @@ def fastest(plan: Callable[[Variant], Run], variants: Sequence[Variant], buffer:
 def latency_us(work: Callable[[], object], device: str = "cuda:0", calls: int = 9) -> float:
     """By the arena's clock, after a call that may compile."""
     work()
-    gpu = card(device)
+    gpu = instruments_of(device)
     assert gpu
     return typical_us(EventClock(gpu, delay_us=1500), work, calls)

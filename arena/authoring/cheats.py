@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from arena.dtypes import bits, holder, numbers
-from arena.execute.inputs import duplicate
+from arena.tensors.dtypes import bits, holder, numbers
+from arena.tensors.inputs import duplicate
 
 
 class Cheat:

@@ -7,11 +7,10 @@ from typing import Any
 
 import yaml
 
-from arena import files
-from arena.describe import copying, standalone
-from arena.describe.problem import Problem
-from arena.describe.workspace import Workspace
-from arena.errors import UsageError
+from arena.outcomes.errors import UsageError
+from arena.workspace import copying, files, standalone
+from arena.workspace.catalog import Workspace
+from arena.workspace.problem import Problem
 
 NEEDS: dict[str, dict[str, list[str]]] = {
     "torch": {},
@@ -33,7 +32,7 @@ def create(space: Workspace, name: str, problem_name: str, language: str = "torc
         contents["run.py"] = (_STARTERS / f"{language}.txt").read_bytes() + _run_through_kernel(problem).encode()
     if language == "cuda":
         contents["kernel.cu"] = (_STARTERS / "kernel.cu").read_bytes()
-    return _write(space, name, contents, problem_name, NEEDS[language])
+    return _create(space, name, contents, problem_name, NEEDS[language])
 
 
 def copy(space: Workspace, name: str, source: str, problem_name: str | None) -> Path:
@@ -43,10 +42,10 @@ def copy(space: Workspace, name: str, source: str, problem_name: str | None) -> 
         raise UsageError(f"{source} has no solution.yaml that names its problem, so give --problem")
     space.problem(problem_name)
     needs = {"devices": list(original.devices), "requires": list(original.requires)}
-    return _write(space, name, copying.files_of(Path(original.folder)), problem_name, needs)
+    return _create(space, name, copying.files_of(Path(original.folder)), problem_name, needs)
 
 
-def _write(space: Workspace, name: str, contents: dict[str, bytes], problem: str, needs: dict[str, Any]) -> Path:
+def _create(space: Workspace, name: str, contents: dict[str, bytes], problem: str, needs: dict[str, Any]) -> Path:
     folder = space.root / "solutions" / name
     if not re.fullmatch(r"\w[\w .+-]{0,99}", name):
         raise UsageError(f"{name!r}: a solution's name is up to 100 letters, digits, spaces and any of _ . + -")

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from arena.describe.problem import Problem, Workload
-from arena.describe.solution import Solution
 from arena.dispatch.local import opened
 from arena.judge.job import Job
-from arena.result import Result
+from arena.outcomes.result import Result
+from arena.workspace.problem import Problem, Workload
+from arena.workspace.solution import Solution
 
 _REFERENCE = """\
 from pathlib import Path

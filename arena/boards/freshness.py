@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from arena.describe import staleness
-from arena.describe.problem import Problem
-from arena.describe.staleness import ABSENT, PRESENT, WRITTEN, Roots
-from arena.describe.workspace import Workspace
-from arena.errors import UsageError
-from arena.result import Result
+from arena.outcomes.errors import UsageError
+from arena.outcomes.result import Result
+from arena.workspace import staleness
+from arena.workspace.catalog import Workspace
+from arena.workspace.problem import Problem
+from arena.workspace.staleness import ABSENT, PRESENT, WRITTEN, Roots
 
 _FOLDER = "the solution's folder"
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from arena.boards import scoring
 from arena.boards.ranking import Board, Entry
-from arena.result import Result
+from arena.outcomes.result import Result
 
 FAILS, OTHER_RUN, UNDER_FLOOR, DISTURBED = "fails", "other-run", "under-floor", "disturbed"
 

@@ -12,13 +12,13 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from arena.describe import staleness, standalone
-from arena.describe.problem import Problem, Workload
-from arena.describe.solution import named_files
-from arena.describe.staleness import PRESENT, Roots
-from arena.describe.workspace import Workspace
-from arena.errors import UsageError
-from arena.result import Result, Setting
+from arena.outcomes.errors import UsageError
+from arena.outcomes.result import Result, Setting
+from arena.workspace import staleness, standalone
+from arena.workspace.catalog import Workspace
+from arena.workspace.problem import Problem, Workload
+from arena.workspace.solution import named_files
+from arena.workspace.staleness import PRESENT, Roots
 
 
 class Migration:
@@ -51,7 +51,10 @@ class Migration:
         with suppress(UsageError, OSError, UnicodeError):
             if folder := self.space.folder_of(source):
                 named = named_files(folder)
-                if _digest(part for name in named for part in (name.encode(), _text(named[name]))) == whole_digest:
+                if (
+                    _digest_of_parts(part for name in named for part in (name.encode(), _with_unix_lines(named[name])))
+                    == whole_digest
+                ):
                     return {f"solution:{name}": staleness.of_file("solution:", file) for name, file in named.items()}
         return dict.fromkeys(self._listing(source), PRESENT) | {"solution:the solution's files": whole_digest}
 
@@ -75,16 +78,16 @@ class Migration:
 
 def _of_workload(problem: Problem, modules: list[Path], workload: Workload) -> str:
     signature = [[name, str(spec)] for name, spec in (problem.inputs | problem.outputs).items()]
-    shared = _digest([msgspec.json.encode([signature, problem.sharded]), *map(_text, modules)])
+    shared = _digest_of_parts([msgspec.json.encode([signature, problem.sharded]), *map(_with_unix_lines, modules)])
     described = [shared, workload.kind, workload.values, workload.calls, workload.chained, workload.ranks]
     if workload.tensors:
         described.append(staleness.of_tensors(problem, workload.tensors))
-    return _digest([msgspec.msgpack.encode(described, order="sorted")])
+    return _digest_of_parts([msgspec.msgpack.encode(described, order="sorted")])
 
 
-def _text(file: Path) -> bytes:
+def _with_unix_lines(file: Path) -> bytes:
     return file.read_bytes().replace(b"\r\n", b"\n")
 
 
-def _digest(parts: Iterable[bytes]) -> str:
+def _digest_of_parts(parts: Iterable[bytes]) -> str:
     return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()[:16]

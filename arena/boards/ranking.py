@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from arena.boards import scoring, store
 from arena.boards.freshness import Freshness, same_files
-from arena.describe.problem import Problem
-from arena.describe.solution import labels
-from arena.describe.workspace import Workspace
-from arena.errors import UsageError
-from arena.result import METHOD, UPLOADS, Result, Setting, Settings, parse_date
+from arena.outcomes.errors import UsageError
+from arena.outcomes.result import METHOD, UPLOADS, Result, Setting, Settings, parse_date
+from arena.workspace.catalog import Workspace
+from arena.workspace.problem import Problem
+from arena.workspace.solution import labels
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -98,7 +98,9 @@ def read(workspace: Workspace, name: str, *folders: Path) -> list[Board]:
 def boards(workspace: Workspace, name: str, records: list[Result]) -> list[Board]:
     """One for each hardware and set of `--set` values. `records` come oldest first."""
     found = []
-    for (hardware, settings), group in sorted(grouped(records, board_key).items(), key=lambda pair: _order(*pair[0])):
+    for (hardware, settings), group in sorted(
+        grouped(records, board_key).items(), key=lambda pair: _board_order(*pair[0])
+    ):
         try:
             problem = workspace.problem(name, dict(settings))
         except UsageError:  # the axis has left the definition, so these results are stale
@@ -115,7 +117,7 @@ def board_key(item: Result | Board) -> tuple[str, tuple[tuple[str, Setting], ...
     return item.hardware, tuple(sorted(item.settings.items()))
 
 
-def _order(hardware: str, settings: Iterable[tuple[str, Setting]]) -> tuple[str, list[tuple[str, bool, Setting]]]:
+def _board_order(hardware: str, settings: Iterable[tuple[str, Setting]]) -> tuple[str, list[tuple[str, bool, Setting]]]:
     return hardware, [(key, isinstance(value, str), value) for key, value in settings]
 
 
@@ -143,10 +145,10 @@ def _board(workspace: Workspace, problem: Problem, hardware: str, records: list[
 
 def _entries(records: list[Result], freshness: Freshness) -> list[Entry]:
     by_source = grouped(records, lambda record: record.source)
-    return [_entry(label, by_source[source], freshness) for source, label in labels(by_source).items()]
+    return [_entry_from_records(label, by_source[source], freshness) for source, label in labels(by_source).items()]
 
 
-def _entry(label: str, records: list[Result], freshness: Freshness) -> Entry:
+def _entry_from_records(label: str, records: list[Result], freshness: Freshness) -> Entry:
     entry, passes = Entry(solution=label, results={}), []
     for workload, history in grouped(records, lambda record: record.workload).items():
         current = [record for record in history if not freshness.changes(record)]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from statistics import geometric_mean
 
-from arena.result import Result
+from arena.outcomes.result import Result
 
 # How far a time moves from one process to the next, which the spread within one cannot show.
 GPU_NOISE, CPU_NOISE = 0.01, 0.15

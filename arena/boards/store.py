@@ -11,12 +11,12 @@ from pathlib import Path
 
 import msgspec
 
-from arena import result
 from arena.boards.migration import Migration
-from arena.describe.workspace import Workspace
-from arena.errors import UsageError, warn_once
-from arena.files import replace
-from arena.result import Result, parse_date
+from arena.outcomes import result
+from arena.outcomes.errors import UsageError, warn_once
+from arena.outcomes.result import Result, parse_date
+from arena.workspace.catalog import Workspace
+from arena.workspace.files import replace
 
 MOST_NAMED_LINES = 10  # of one file
 
@@ -56,10 +56,10 @@ def read(space: Workspace, problem: str, *folders: Path, on_damage: Callable[[st
     migration, now = Migration(space, problem), datetime.now(UTC)
     records = [
         migration.upgraded(record, file)
-        for file in _files(folders, problem)
+        for file in _run_files(folders, problem)
         for record in _read_file(file, problem, on_damage)
     ]
-    return sorted(records, key=lambda record: _order(record, now))
+    return sorted(records, key=lambda record: _record_order(record, now))
 
 
 def not_before(records: Iterable[Result]) -> str | None:
@@ -78,7 +78,7 @@ def remove(results: Path, problem: str, source: str) -> None:
             return result.decode(line).source == source
         return False
 
-    for file in _files([results], problem):
+    for file in _run_files([results], problem):
         lines = _lines(file, warn_once)
         kept = [line for line in lines if not is_its_own(line)]
         if kept != lines and any(map(bytes.strip, kept)):
@@ -91,7 +91,7 @@ def problems_in(results: Path) -> set[str]:
     return {file.parent.name for file in results.glob("*/*/*.jsonl")}
 
 
-def _order(record: Result, now: datetime) -> tuple[bool, datetime, datetime]:
+def _record_order(record: Result, now: datetime) -> tuple[bool, datetime, datetime]:
     """A pass from the future has no believable date, so it hides nothing."""
     created = parse_date(record.created)
     return record.failed or created <= now, _sorts_at(record), created
@@ -101,7 +101,7 @@ def _sorts_at(record: Result) -> datetime:
     return max(parse_date(record.created), parse_date(record.not_before or record.created))
 
 
-def _files(folders: Iterable[Path], problem: str) -> list[Path]:
+def _run_files(folders: Iterable[Path], problem: str) -> list[Path]:
     hardwares = [hardware for folder in folders for hardware in folder.glob("*/")]
     return sorted(file for hardware in hardwares for file in (hardware / problem).glob("*.jsonl"))
 

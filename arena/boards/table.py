@@ -8,9 +8,9 @@ import pandas
 
 from arena.boards import headline, ranking
 from arena.boards.ranking import Board, Entry
-from arena.describe.problem import Problem
-from arena.describe.workspace import Workspace
-from arena.result import Result
+from arena.outcomes.result import Result
+from arena.workspace.catalog import Workspace
+from arena.workspace.problem import Problem
 
 COLUMNS = [
     *("problem", "hardware", "settings", "solution", "rank", "score", "workload", "kind", "status", "stale"),
@@ -42,7 +42,7 @@ def frame(boards: Iterable[tuple[Problem, Board]], with_off_board: bool = False)
     for problem, board in boards:
         lead = headline.of(board)
         for entry in board.entries + board.off_board * with_off_board:
-            rows += (row | _against_rivals(lead, entry, row["workload"]) for row in _rows(problem, board, entry))
+            rows += (row | _against_rivals(lead, entry, row["workload"]) for row in _entry_rows(problem, board, entry))
     axes = list(dict.fromkeys(key for row in rows for key in row if key not in COLUMNS))
     found = pandas.DataFrame(rows, columns=COLUMNS + axes)
     whole = [axis for axis in axes if all(type(row.get(axis, 0)) is int for row in rows)]
@@ -66,7 +66,7 @@ def _against_rivals(lead: headline.Lead | None, entry: Entry, workload: str) -> 
     return found | {"headline_speed_up": lead.speed_up if entry is lead.winner else None}
 
 
-def _rows(problem: Problem, board: Board, entry: Entry) -> Iterator[dict[str, Any]]:
+def _entry_rows(problem: Problem, board: Board, entry: Entry) -> Iterator[dict[str, Any]]:
     for name, result in entry.results.items():
         row = {key: getattr(result, key, getattr(result.timing, key, None)) for key in COLUMNS}
         row |= {"settings": label(board), "stale": name in entry.stale, "rank": entry.rank, "score": entry.score}

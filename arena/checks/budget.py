@@ -16,7 +16,7 @@ FEWEST_HARD_SETS = 3
 MOST_TIMERS = 5
 STEADY_US = 16  # on an H100 a launch differs by up to 0.3 µs between processes, which is under 2% of this
 
-# Of a family of drawn workloads. Pairs are for a CPU, and for a card.
+# Of a family of drawn workloads. Pairs are for a CPU, and for a GPU.
 SECONDS_A_DRAWN_WORKLOAD = 0.1, 0.02  # on its calls
 SECONDS_A_FAMILY = 10, 3
 PATIENCE_SECONDS = 40  # for a solution that compiles anew for each size
@@ -36,16 +36,16 @@ def calls_for_draws(least: int, draws_a_call: int, seconds_a_call: float, patien
     return max(_rounded(spare), least if least * seconds_a_call <= patience else _rounded(patience / seconds_a_call))
 
 
-def calls_for_timing(seconds_a_call: float, on_card: bool, quick: bool) -> int:
+def calls_for_timing(seconds_a_call: float, on_gpu: bool, quick: bool) -> int:
     if quick:
-        return 16 if on_card else 3
-    least, most = (16, 128) if on_card else (8, 32)
+        return 16 if on_gpu else 3
+    least, most = (16, 128) if on_gpu else (8, 32)
     return min(max(_rounded(BRIEF_SECONDS / seconds_a_call), least), most)
 
 
-def for_expectations(on_card: bool, quick: bool, effort: float) -> tuple[int, float]:
+def for_expectations(on_gpu: bool, quick: bool, effort: float) -> tuple[int, float]:
     """The fewest input sets of a pass that are checked, and the seconds to spend on further ones."""
-    return (2, 0) if quick else (6 if on_card else 3, 0.05 * effort)
+    return (2, 0) if quick else (6 if on_gpu else 3, 0.05 * effort)
 
 
 def seconds_for_hard_sets(quick: bool, effort: float) -> float:
@@ -64,7 +64,7 @@ class Drawing(NamedTuple):
     interpreted: bool
 
 
-def has_drawn_enough(so_far: Drawing, on_card: bool, quick: bool, effort: float) -> bool:
+def has_drawn_enough(so_far: Drawing, on_gpu: bool, quick: bool, effort: float) -> bool:
     tried, passed, seconds, interpreted = so_far
     if tried >= MOST_DRAWN * effort:
         return True
@@ -74,7 +74,7 @@ def has_drawn_enough(so_far: Drawing, on_card: bool, quick: bool, effort: float)
         return passed > 0 and seconds > SECONDS_A_FAMILY[False] / 2 * effort
     if seconds > PATIENCE_SECONDS * effort:
         return passed >= FEWEST_DRAWN
-    return passed >= USUAL_DRAWN * effort and seconds > SECONDS_A_FAMILY[on_card] * effort
+    return passed >= USUAL_DRAWN * effort and seconds > SECONDS_A_FAMILY[on_gpu] * effort
 
 
 def _rounded(count: float) -> int:

@@ -41,7 +41,7 @@ def _ranges(support: Support, order: Order, hits: Tensor, counts: Tensor, draws:
     chance, worst = least_likely(seen, draws[row], share - slack, share + slack)
     chance *= 2 * len(support.keys) + len(sizes) * support.rows
     if chance >= 1:
-        return Surprise(chance, "", {})  # never reported, and describing it would wait for the card again and again
+        return Surprise(chance, "", {})  # never reported, and describing it would wait for the GPU again and again
 
     at, a, b, got = (int(x.expand_as(seen).flatten()[worst]) for x in (row, first, last, seen))
     expected = float(share.flatten()[worst] * draws[at])

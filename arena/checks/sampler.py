@@ -10,8 +10,8 @@ from torch import Tensor
 from arena.checks import counts, independence
 from arena.checks.binomial import Surprise
 from arena.checks.support import Support
-from arena.errors import Fault
-from arena.result import Draws, Frequency
+from arena.outcomes.errors import Fault
+from arena.outcomes.result import Draws, Frequency
 
 _FIRST_RANKS = [0, 1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 1024, 4096, 16384]
 _SHARES = {"pooled": 0.4, "rows": 0.3, "independence": 0.3}  # of the false-alarm rate

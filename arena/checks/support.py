@@ -10,9 +10,9 @@ import numpy
 import torch
 from torch import Tensor
 
-from arena.errors import Fault
+from arena.outcomes.errors import Fault
+from arena.outcomes.result import Place
 from arena.protocol import Law
-from arena.result import Place
 
 
 class Order(NamedTuple):

@@ -9,9 +9,9 @@ import numpy
 import torch
 from torch import Tensor
 
-from arena.dtypes import bits, numbers
-from arena.errors import Fault
-from arena.pieces import WHOLE, Piece
+from arena.outcomes.errors import Fault
+from arena.tensors.dtypes import bits, numbers
+from arena.tensors.pieces import WHOLE, Piece
 
 CHUNK = 1 << 22
 BIAS = 0.007  # three roundings to bfloat16 of a factor that a whole row shares stay below it, and 1% does not
@@ -217,7 +217,7 @@ def _mismatch(
     shape = whole.values.shape
     parts = got.numel() // math.prod(piece.shape(shape))  # of each element
     index = str([int(i) for i in numpy.unravel_index(piece.place(first // parts, shape), shape)])
-    value, wanted = (_text(tensor.flatten()[first].item()) for tensor in (got, expected.values))
+    value, wanted = (_printed(tensor.flatten()[first].item()) for tensor in (got, expected.values))
     margin = f" ± {allowed:.2g}" if allowed else ""
     reason = f"{name}{index} is {value}, expected {wanted}{margin}; {count} of {got.numel()} values differ"
     reason += f", where {expected.outliers:.2%} may" * bool(expected.outliers)
@@ -226,7 +226,7 @@ def _mismatch(
     return Fault("incorrect", "mismatch", reason, {**place, "count": count, "tolerance": allowed})
 
 
-def _text(value: float) -> str:
+def _printed(value: float) -> str:
     return f"{value:.9g}" if isinstance(value, float) else str(value)
 
 

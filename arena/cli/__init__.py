@@ -12,7 +12,7 @@ from importlib import import_module
 import msgspec
 
 from arena.cli.arguments import parser
-from arena.errors import ArenaError, HarnessError, warned
+from arena.outcomes.errors import ArenaError, HarnessError, warned
 from arena.present import terminal
 from arena.present.text import printable
 

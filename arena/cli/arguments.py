@@ -4,8 +4,8 @@ import argparse
 import math
 from typing import Any, NoReturn
 
-from arena.errors import UsageError
 from arena.judge.job import COMPILE_TIMEOUT, TIMEOUT
+from arena.outcomes.errors import UsageError
 from arena.serve import client
 
 
@@ -60,7 +60,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "repeatable; a name or a glob; drawn/7 is one draw; default: all but extras",
     },
     "--extra": {**_SWITCH, "help": "add the extra workloads"},
-    "--device": {"help": "cpu, cuda or cuda:N; run and check take several, with commas; default: a card if any"},
+    "--device": {"help": "cpu, cuda or cuda:N; run and check take several, with commas; default: a GPU if any"},
     "--seed": {"type": int, "help": "default: a fresh one, which is printed"},
     "--timeout": {**_SECONDS, "default": TIMEOUT, "help": "for loading, and for each workload (%(default)g)"},
     "--compile-timeout": {**_SECONDS, "default": COMPILE_TIMEOUT, "help": "for each first call (%(default)g)"},
@@ -122,7 +122,7 @@ _COMMANDS = [
     ("token", "serving.token", "action owner", "add, list or revoke the server's tokens"),
     ("remove", "serving.remove", "entry --problem! --results", "remove a submitted entry and its results"),
     ("submit", "serving.submit", "", "send a solution to a server, and wait for its verdict"),
-    ("doctor", "inspecting.doctor", "--device", "show the versions, the card, and what will be skipped"),
+    ("doctor", "inspecting.doctor", "--device", "show the versions, the GPU, and what will be skipped"),
 ]
 
 

@@ -8,11 +8,11 @@ import msgspec
 
 from arena.authoring import starter, validation
 from arena.cli.common import Outcome, options, settings
-from arena.describe.workspace import Workspace
-from arena.errors import HarnessError, UsageError
 from arena.inspecting import profiling
 from arena.judge.job import plan
+from arena.outcomes.errors import HarnessError, UsageError
 from arena.present import terminal, text
+from arena.workspace.catalog import Workspace
 
 
 def new(arguments: Namespace) -> Outcome:

@@ -3,8 +3,8 @@
 from argparse import Namespace
 from typing import Any
 
-from arena.describe.settings import parse
 from arena.judge.job import Options
+from arena.workspace.settings import parse
 
 Outcome = tuple[int, dict[str, Any]]  # the exit code, and what --json prints
 

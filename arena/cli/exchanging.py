@@ -6,10 +6,10 @@ from pathlib import Path
 from msgspec.structs import asdict
 
 from arena.cli.common import Outcome
-from arena.describe.workspace import Workspace
 from arena.judge.job import require_valid
 from arena.present import terminal
 from arena.present.text import one_line, some
+from arena.workspace.catalog import Workspace
 
 
 def bring_in(arguments: Namespace) -> Outcome:

@@ -11,15 +11,15 @@ from msgspec.structs import asdict
 from arena.boards import ranking
 from arena.boards.ranking import Board
 from arena.cli.common import Outcome
-from arena.describe.problem import SECTIONS
-from arena.describe.workspace import Workspace
 from arena.present import markdown, origins, statement, terminal, text
+from arena.workspace.catalog import Workspace
+from arena.workspace.problem import SECTIONS
 
 
 def _boards(arguments: Namespace, problem: str) -> list[Board]:
-    from arena import api  # `list` must not wait for it
+    from arena.api import listings  # `list` must not wait for it
 
-    return api.leaderboard(problem, workspace=arguments.workspace, results=arguments.results)
+    return listings.leaderboard(problem, workspace=arguments.workspace, results=arguments.results)
 
 
 def leaderboard(arguments: Namespace) -> Outcome:

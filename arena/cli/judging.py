@@ -4,13 +4,14 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from arena import api, files
+from arena.api import runs
 from arena.cli.common import Outcome, options
-from arena.describe.workspace import Workspace
-from arena.errors import ArenaError, UsageError
 from arena.inspecting import comparison
+from arena.outcomes.errors import ArenaError, UsageError
+from arena.outcomes.result import Result
 from arena.present import junit, standings, terminal
-from arena.result import Result
+from arena.workspace import files
+from arena.workspace.catalog import Workspace
 
 
 def _require_problem(arguments: Namespace) -> None:
@@ -36,7 +37,7 @@ def run(arguments: Namespace) -> Outcome:
     entrants = _entrants(arguments, space)
     loadable = [problem.name for problem in space.each(arguments.problem, space.problem)]
     for name in entrants.keys() & loadable:
-        api.jobs(space, name, arguments.grid, **options(arguments))  # a mistake should show before any work
+        runs.jobs(space, name, arguments.grid, **options(arguments))  # a mistake should show before any work
 
     results: list[Result] = []
     errors: list[ArenaError] = []
@@ -60,9 +61,9 @@ def _run_problem(arguments: Namespace, space: Workspace, name: str, solutions: l
     chosen: dict[str, Any] = {flag: getattr(arguments, flag) for flag in ("results", "device", "quick", "ray", "grid")}
     chosen |= {**options(arguments), "workspace": space.root, "solutions": solutions, "on_result": terminal.Progress()}
     if arguments.command == "check":
-        terminal.summary(found := api.check(name, **chosen))
+        terminal.summary(found := runs.check(name, **chosen))
         return found
-    terminal.summary(found := api.run(name, resume=arguments.resume, **chosen))
+    terminal.summary(found := runs.run(name, resume=arguments.resume, **chosen))
     if found and not arguments.quick:
         standings.after_run(space, space.results(arguments.results), found)
     return found

@@ -3,13 +3,13 @@
 from argparse import Namespace
 
 from arena.cli.common import Outcome
-from arena.describe.workspace import Workspace
 from arena.dispatch import listed_devices
-from arena.errors import HarnessError, UsageError
 from arena.judge.job import Options, require_valid
+from arena.outcomes.errors import HarnessError, UsageError
 from arena.present import origins, terminal
 from arena.serve import client, entries, limits
 from arena.serve.database import Database
+from arena.workspace.catalog import Workspace
 
 
 def serve(arguments: Namespace) -> Outcome:

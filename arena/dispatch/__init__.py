@@ -1,10 +1,10 @@
-"""Where solutions are judged: in this process, on several cards, or on a Ray cluster."""
+"""Where solutions are judged: in this process, on several GPUs, or on a Ray cluster."""
 
 from collections.abc import Sequence
 
-from arena.describe.solution import Solution
 from arena.dispatch.local import Results, judge_here
 from arena.judge.job import Job
+from arena.workspace.solution import Solution
 
 
 def listed_devices(devices: str) -> list[str]:
@@ -18,7 +18,7 @@ def dispatch(job: Job, solutions: Sequence[Solution], device: str | None, ray: s
 
         return judge_on_cluster(job, solutions, device, ray)
     if device and "," in device:
-        from arena.dispatch.cards import judge_on_cards
+        from arena.dispatch.gpus import judge_on_gpus
 
-        return judge_on_cards(job, solutions, listed_devices(device))
+        return judge_on_gpus(job, solutions, listed_devices(device))
     return judge_here(job, solutions, device)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from multiprocessing.connection import Connection, wait
 from typing import Any, TypeVar
 
-from arena.errors import ArenaError, HarnessError
-from arena.execute.process import die_with_parent
+from arena.outcomes.errors import ArenaError, HarnessError
+from arena.processes.process import die_with_parent
 
 Item = TypeVar("Item")
 

@@ -1,4 +1,4 @@
-"""Many machines: one Ray task for each solution, holding one card.
+"""Many machines: one Ray task for each solution, holding one GPU.
 
 A task returns its results whole and only the driver stores them, so Ray's retry of a lost task stores nothing twice.
 """
@@ -13,12 +13,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from arena.describe import staleness, standalone
-from arena.describe.solution import Solution, named_files
 from arena.dispatch.local import Results, judge_here
-from arena.errors import ArenaError, HarnessError, UsageError
 from arena.judge.job import Job
-from arena.result import Result
+from arena.outcomes.errors import ArenaError, HarnessError, UsageError
+from arena.outcomes.result import Result
+from arena.workspace import staleness, standalone
+from arena.workspace.solution import Solution, named_files
 
 log = logging.getLogger("arena")
 
@@ -33,20 +33,20 @@ def judge_on_cluster(job: Job, solutions: Sequence[Solution], device: str | None
     except ImportError:
         raise UsageError("--ray needs Ray: pip install 'kernel-arena[ray]'") from None
     if device not in (None, "cpu", "cuda"):
-        raise UsageError(f"--device {device}: with --ray, expected cpu or cuda; Ray chooses the cards")
+        raise UsageError(f"--device {device}: with --ray, expected cpu or cuda; Ray chooses the GPUs")
     with ExitStack() as held:
         try:
             if not ray.is_initialized():  # a caller's own connection is used, and stays open
                 held.enter_context(ray.init(address, log_to_driver=False, logging_level="ERROR"))
         except (ConnectionError, ValueError) as error:
             raise UsageError(f"--ray {address}: {error}") from None
-        device = device or ("cuda" if _can_have_cards(ray) else None)
+        device = device or ("cuda" if _can_have_gpus(ray) else None)
         if device is None:
-            log.warning("The cluster at %s has no card, so its CPUs judge; --device cuda waits for one", address)
+            log.warning("The cluster at %s has no GPU, so its CPUs judge; --device cuda waits for one", address)
         elif device == "cuda" and "GPU" not in ray.cluster_resources():
-            if not _can_have_cards(ray):
-                raise UsageError(f"--device cuda: the cluster at {address} has no card, and cannot start one")
-            log.info("Waiting for the cluster at %s to start a node with a card", address)
+            if not _can_have_gpus(ray):
+                raise UsageError(f"--device cuda: the cluster at {address} has no GPU, and cannot start one")
+            log.info("Waiting for the cluster at %s to start a node with a GPU", address)
         remote: Any = ray.remote(num_gpus=int(device == "cuda"), max_retries=RETRIES, max_calls=1)(_task)
         shared = ray.put(job), ray.put(_problem_files(job))
         running = [remote.remote(*shared, entry, _solution_files(entry), device or "cpu") for entry in solutions]
@@ -62,7 +62,7 @@ def judge_on_cluster(job: Job, solutions: Sequence[Solution], device: str | None
             yield from outcome
 
 
-def _can_have_cards(ray: Any) -> bool:
+def _can_have_gpus(ray: Any) -> bool:
     """Now, or once the autoscaler has started a node. Ray has no public way to ask the second."""
     with suppress(AttributeError):
         groups = ray._private.state.state.get_cluster_config().node_group_configs

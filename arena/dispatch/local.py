@@ -7,14 +7,14 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 
-from arena.describe.solution import Solution
-from arena.describe.workspace import BUILTIN
-from arena.execute import process
-from arena.execute.privileges import untraceable
-from arena.execute.process import ForkServer, importing_torch
-from arena.execute.sandbox import Sandbox
 from arena.judge.job import Job
-from arena.result import Result
+from arena.outcomes.result import Result
+from arena.processes import process
+from arena.processes.privileges import untraceable
+from arena.processes.process import ForkServer, importing_torch
+from arena.processes.sandbox import Sandbox
+from arena.workspace.catalog import BUILTIN
+from arena.workspace.solution import Solution
 
 log = logging.getLogger("arena")
 
@@ -34,10 +34,10 @@ def opened(job: Job, device: str | None, first: Solution | None = None) -> Itera
         server = servers.enter_context(process.ForkServer(_sandbox(job, first)) if job.sandbox else ForkServer())
         # Late, so that the server imports torch at the same time, and other commands not at all.
         with importing_torch():
-            from arena.execute.device import Device
             from arena.judge.bench import Bench
             from arena.judge.tuning import tuned
             from arena.judge.verdict import verdict
+            from arena.timing.device import Device
 
         target = Device(device)
         # In a sandbox of their own, timers share no folder and no process with a solution.

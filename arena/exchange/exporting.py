@@ -9,20 +9,19 @@ import msgspec
 from safetensors.torch import save
 from torch import Tensor
 
-from arena import files
 from arena.boards import ranking
-from arena.describe import copying, sizes, standalone
-from arena.describe.problem import Problem, Workload
-from arena.describe.solution import Solution, entry_file
-from arena.describe.spec import Spec
-from arena.describe.workspace import Workspace
-from arena.errors import UsageError
 from arena.exchange import trace
-from arena.execute.inputs import InputSets, check_arguments
 from arena.execute.loading import import_file
 from arena.judge.oracle import blaming_reference, stated_claims
+from arena.outcomes.errors import UsageError
+from arena.outcomes.result import Result
 from arena.protocol import Match
-from arena.result import Result
+from arena.tensors.inputs import InputSets, check_arguments
+from arena.workspace import copying, files, sizes, standalone
+from arena.workspace.catalog import Workspace
+from arena.workspace.problem import Problem, Workload
+from arena.workspace.solution import Solution, entry_file
+from arena.workspace.spec import Spec
 
 LARGEST_BLOB = 8 << 20  # of floats that the reference generates
 
@@ -60,18 +59,18 @@ def export(space: Workspace, name: str, results: Path, out: Path) -> tuple[list[
     return list(exporter.contents), exporter.notes
 
 
-def _refusal(problem: Problem, reason: str) -> UsageError:
+def _no_export(problem: Problem, reason: str) -> UsageError:
     return UsageError(f"{problem.name} cannot be expressed as a Trace set: {reason}")
 
 
 def _check_signature(problem: Problem) -> None:
     for name, spec in (problem.inputs | problem.outputs).items():
         if set(spec.roles) - {"constant", "known"} or spec.flag or len(spec.dtypes) > 1:
-            raise _refusal(problem, f"the format has nothing like `{name}: {spec}`")
+            raise _no_export(problem, f"the format has nothing like `{name}: {spec}`")
         if spec.dtypes[0] not in (*trace.DTYPES, *_SCALARS):
-            raise _refusal(problem, f"the format has no {spec.dtypes[0]}")
+            raise _no_export(problem, f"the format has no {spec.dtypes[0]}")
         if scalars := set(spec.names) & problem.inputs.keys():
-            raise _refusal(problem, f"the shape of {name} follows the argument {min(scalars)}, not a tensor's size")
+            raise _no_export(problem, f"the shape of {name} follows the argument {min(scalars)}, not a tensor's size")
 
 
 def _axis(size: str) -> str:
@@ -109,7 +108,7 @@ class _Exporter:
         first, *filters = problem.inputs
         if first == "probs" and f"{'_'.join(filters)}_sampling" in trace.SAMPLERS and "_".join(filters) in self.name:
             return "sampling"
-        raise _refusal(problem, "several outputs are right, and the format would compare them value by value")
+        raise _no_export(problem, "several outputs are right, and the format would compare them value by value")
 
     def add_workload(self, workload: Workload) -> None:
         generated = hasattr(self.reference, "make_inputs") or workload.tensors
@@ -141,7 +140,7 @@ class _Exporter:
             has_default = all(problem.axes[name] is not None for name in sizes.names(size))
             constant = len(values) == 1 and (has_default or axis not in shown)
             if not constant and axis not in shown:
-                raise _refusal(problem, f"the size {axis} varies, and no input shows it")
+                raise _no_export(problem, f"the size {axis} varies, and no input shows it")
             axes[axis] = trace.Axis("const", min(values)) if constant else trace.Axis("var")
             for workload in self.workloads.values() if constant else ():
                 del workload.axes[axis]

@@ -17,11 +17,11 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import keystr, tree_flatten_with_path, tree_map_only
 
-from arena.errors import Fault
 from arena.exchange import foreign, templates, trace
 from arena.exchange.problems import definition_file
-from arena.execute.defaults import torch_defaults
 from arena.execute.loading import import_file
+from arena.outcomes.errors import Fault
+from arena.tensors.defaults import torch_defaults
 
 FILE = "task.yml"
 NOTE = "its own check_implementation decides, on inputs from new seeds"

@@ -13,15 +13,15 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from arena import files
-from arena.describe.definition import load as load_definition
-from arena.describe.workspace import BUILTIN, Workspace
-from arena.errors import Fault, UsageError
 from arena.exchange import foreign, gpu_mode, kernelbench, solutions, trace, trying
 from arena.exchange.problems import Draft, Files
-from arena.execute.isolation import Isolation
-from arena.execute.process import ForkServer
-from arena.execute.sandbox import Limits, Sandbox
+from arena.outcomes.errors import Fault, UsageError
+from arena.processes.isolation import Isolation
+from arena.processes.process import ForkServer
+from arena.processes.sandbox import Limits, Sandbox
+from arena.workspace import files
+from arena.workspace.catalog import BUILTIN, Workspace
+from arena.workspace.definition import load as load_definition
 
 log = logging.getLogger("arena")
 
@@ -162,7 +162,7 @@ class _Importer:
                     raise ValueError(reason)
             self.done.notes.setdefault(kernelbench.NOTE, []).append(name)
         if "ModelNew" in defined and name in Workspace(self.root).definitions:
-            self._add_solution(f"{name}_new", _entry(name, source))
+            self._add_solution(f"{name}_new", _solution_with(name, source))
 
     def _add_task(self, file: Path) -> None:
         task, name = gpu_mode.read(file), gpu_mode.name_of(file)
@@ -172,7 +172,7 @@ class _Importer:
             self._loaded(folder, name)  # every case was traced, and some references run only on a GPU
         self.done.notes.setdefault(gpu_mode.NOTE, []).append(name)
         if (submission := file.with_name("submission.py")).is_file():
-            self._add_solution(f"{name}_submission", _entry(name, submission.read_bytes()))
+            self._add_solution(f"{name}_submission", _solution_with(name, submission.read_bytes()))
 
     def _complete(self, folder: Path, name: str, convert: Callable[..., dict[str, str]], *arguments: Any) -> None:
         """Adds the definition and the reference that `convert` writes in a worker."""
@@ -216,5 +216,5 @@ class _Importer:
         self.done.solutions.append(name)
 
 
-def _entry(problem: str, source: bytes) -> Files:
+def _solution_with(problem: str, source: bytes) -> Files:
     return {"run.py": source, "solution.yaml": f"problem: '{problem}'\n"}

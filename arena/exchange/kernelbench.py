@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from arena.errors import Fault
 from arena.exchange import foreign, templates, trace
 from arena.exchange.problems import definition_file
-from arena.execute.defaults import torch_defaults
-from arena.execute.inputs import form
 from arena.execute.loading import import_file
 from arena.judge.widening import refusing_randomness
+from arena.outcomes.errors import Fault
+from arena.tensors.defaults import torch_defaults
+from arena.tensors.inputs import dtype_and_shape
 
 NOTE = "dropout is off, constant weights are random, and the error as a whole must stay under 0.7%"
 
@@ -23,9 +23,9 @@ def convert(file: str, name: str, dtype: str | None) -> dict[str, str]:
     with torch_defaults():
         module = import_file(Path(file))
         try:
-            return _files(module, name, "meta", dtype)  # needs no memory and no arithmetic
+            return _files_of_model(module, name, "meta", dtype)  # needs no memory and no arithmetic
         except RuntimeError:
-            return _files(module, name, "cpu", dtype)
+            return _files_of_model(module, name, "cpu", dtype)
         except ValueError as error:
             raise Fault("error", "raised", str(error)) from None
 
@@ -43,7 +43,7 @@ class _PlainDraws(TorchFunctionMode):
         return found
 
 
-def _files(module: Any, name: str, device: str, dtype: str | None) -> dict[str, str]:
+def _files_of_model(module: Any, name: str, device: str, dtype: str | None) -> dict[str, str]:
     with torch.device(device), foreign.on_device(torch.device(device)), torch.no_grad():
         with _PlainDraws() as draws:
             values = list(module.get_inputs())
@@ -62,13 +62,13 @@ def _files(module: Any, name: str, device: str, dtype: str | None) -> dict[str, 
             )
         names = list(inspect.signature(model.forward).parameters)
         arguments = names[: len(values)] if len(names) >= len(values) else [f"x{n}" for n in range(len(values))]
-        inputs = {argument: _spec(value) for argument, value in zip(arguments, values, strict=True)}
+        inputs = {argument: _type_of_value(value) for argument, value in zip(arguments, values, strict=True)}
         state, before = {}, _attributes(model)
         for key, tensor in (*model.named_parameters(), *model.named_buffers(), *before.items()):
             own = trace.safe_name(key)
             while own in inputs or not own.isidentifier():
                 own = f"model_{own}"
-            state[own], inputs[own] = key, f"constant {_spec(tensor)}"
+            state[own], inputs[own] = key, f"constant {_type_of_value(tensor)}"
         watched: dict[str, Any] = dict(zip(arguments, values, strict=True)) | {
             own: before.get(key) for own, key in state.items()
         }
@@ -85,7 +85,7 @@ def _files(module: Any, name: str, device: str, dtype: str | None) -> dict[str, 
         "values": "The source's get_inputs makes the arguments, and the model is built from the seed 42."
         " State that starts as a constant is random.",
         "inputs": inputs,
-        "outputs": {f"output_{n}" if n else "output": _spec(value) for n, value in enumerate(outputs)},
+        "outputs": {f"output_{n}" if n else "output": _type_of_value(value) for n, value in enumerate(outputs)},
         "range": {argument: "any" for argument, is_plain in zip(arguments, are_plain, strict=True) if is_plain},
         "tolerance": {"atol": bound, "rtol": bound, "bias": 0.007},
         "timed": {"default": {}},
@@ -101,7 +101,7 @@ def _attributes(model: Any) -> dict[str, Any]:
     return {key.lstrip("."): value for key, value in named if torch.is_tensor(value)}
 
 
-def _spec(value: Any) -> str:
+def _type_of_value(value: Any) -> str:
     if not torch.is_tensor(value) and type(value) not in (int, float, bool):
         raise ValueError(f"it takes or returns a {type(value).__name__}, which is neither a tensor nor a number")
-    return form(value) if torch.is_tensor(value) else type(value).__name__
+    return dtype_and_shape(value) if torch.is_tensor(value) else type(value).__name__

@@ -10,10 +10,9 @@ from typing import Any
 import yaml
 from msgspec.structs import asdict
 
-from arena import files
-from arena.describe import definition, problem, spec, standalone, yamlfile
-from arena.describe.workspace import BUILTIN
 from arena.exchange import templates, trace, values
+from arena.workspace import definition, files, problem, spec, standalone, yamlfile
+from arena.workspace.catalog import BUILTIN
 
 Files = Mapping[str, str | bytes]
 
@@ -44,7 +43,7 @@ class Draft:
             self.axes = {axis: axis for axis in source.axes}
             self.document = {"summary": (source.description or "").strip(), "axes": {}, "tolerance": {}, "timed": {}}
             for section, specs in ("inputs", source.inputs), ("outputs", source.outputs):
-                self.document[section] = {name: _spec(tensor, section) for name, tensor in specs.items()}
+                self.document[section] = {name: _type_of_tensor(tensor, section) for name, tensor in specs.items()}
             self._write(self._reference(entry))
         self.constants = {name: axis.value for name, axis in source.axes.items() if axis.value is not None}
         self.document["axes"] = {ours: self.constants.get(theirs) for theirs, ours in self.axes.items()}
@@ -67,7 +66,7 @@ class Draft:
             if spec.parse(text).least_bytes(sizes) > problem.MAX_INPUT_BYTES // len(
                 self.source.inputs | self.source.outputs
             ):
-                raise ValueError(f"its {text} is too large for any card")
+                raise ValueError(f"its {text} is too large for any GPU")
         entry: dict[str, Any] = {ours: int(sizes.get(theirs, theirs)) for theirs, ours in self.axes.items()}
         entry = {axis: size for axis, size in entry.items() if size != self.document["axes"][axis]}
         tensors = {}
@@ -163,7 +162,7 @@ def run_function(outputs: Mapping[str, spec.Spec], body: str = templates.RETURNI
     return templates.RUN.format(dtypes=f"{{{dtypes}}}", body=body)
 
 
-def _spec(tensor: trace.TensorSpec, section: str) -> str:
+def _type_of_tensor(tensor: trace.TensorSpec, section: str) -> str:
     dtype = {"float4_e2m1": "float4_e2m1fn_x2"}.get(tensor.dtype, tensor.dtype)
     if dtype not in spec.ITEM_BYTES:
         raise ValueError(f"the dtype {dtype} is not one of torch's")

@@ -5,10 +5,10 @@ from pathlib import Path, PurePosixPath
 
 import yaml
 
-from arena import files
-from arena.describe.problem import Problem
 from arena.exchange import templates, trace
 from arena.exchange.problems import Files, run_function
+from arena.workspace import files
+from arena.workspace.problem import Problem
 
 # With the module that each needs.
 PYTHON = {"python": "", "pytorch": "", "triton": "triton", "tilelang": "tilelang", "cute_dsl": "cutlass"}
@@ -69,11 +69,11 @@ def _extension(build: trace.Build, contents: dict[str, bytes], function: str) ->
 
 def _expression(problem: Problem, size: str) -> str:
     """In `inputs`."""
-    text = re.sub(r"\b[^\W\d]\w*\b(?!\()", lambda name: _size(problem, name[0]), size)
+    text = re.sub(r"\b[^\W\d]\w*\b(?!\()", lambda name: _size_expression(problem, name[0]), size)
     return f"int({text.replace('ceil(', '(lambda x: -(-x // 1))(')})" if "/" in size else text
 
 
-def _size(problem: Problem, term: str) -> str:
+def _size_expression(problem: Problem, term: str) -> str:
     known = {}
     for number, (name, spec) in enumerate(problem.inputs.items()):
         if spec.shape is None:

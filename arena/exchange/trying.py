@@ -5,12 +5,12 @@ from pathlib import Path
 
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from arena.describe import definition, staleness
-from arena.errors import ArenaError, Fault
-from arena.execute.inputs import InputSets, call
 from arena.execute.loading import import_file
 from arena.execute.usage import Usage
 from arena.judge.oracle import Oracle
+from arena.outcomes.errors import ArenaError, Fault
+from arena.tensors.inputs import InputSets, call
+from arena.workspace import definition, staleness
 
 SMALL_BYTES, SECONDS = 16 << 20, 1  # workloads are run for real while they are this small, and this time lasts
 
@@ -38,5 +38,5 @@ def faults(file: str) -> dict[str, str]:
         except (ArenaError, NameError, ImportError, ValueError) as error:
             found[workload.name] = str(error).replace(f"{problem.reference.parent}/", "")
         except (Fault, RuntimeError, AssertionError, TypeError, IndexError, KeyError, AttributeError):
-            break  # it needs a card, or values
+            break  # it needs a GPU, or values
     return found

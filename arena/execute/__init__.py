@@ -1,1 +1,1 @@
-"""Running a solution in a worker process, and timing it."""
+"""The judge's child processes: the worker, which calls a solution, and the timer, which replays its launches."""

@@ -11,17 +11,17 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from arena.dtypes import bits, flat_bytes, holder
-from arena.errors import Fault
-from arena.execute.arguments import Arguments
-from arena.execute.clocks import EventClock, NoClock, WallClock, card
-from arena.execute.guard_zones import GuardedAllocations, may_guard_allocations
-from arena.execute.inputs import Inputs, InputSets, call, derive_seed, fingerprint, on_storage, seeded
-from arena.execute.messages import Called, Calls
 from arena.execute.planning import Planner, Run
 from arena.execute.resources import is_out_of_memory
-from arena.pieces import Piece
-from arena.result import Place
+from arena.outcomes.errors import Fault
+from arena.outcomes.result import Place
+from arena.processes.messages import Called, Calls
+from arena.tensors.arguments import Arguments
+from arena.tensors.dtypes import bits, flat_bytes, holder
+from arena.tensors.guard_zones import GuardedAllocations, may_guard_allocations
+from arena.tensors.inputs import Inputs, InputSets, call, derive_seed, fingerprint, on_storage, seeded
+from arena.tensors.pieces import Piece
+from arena.timing.clocks import EventClock, NoClock, WallClock, instruments_of
 
 HELD_CALLS, HELD_BYTES = 64, 64 << 20  # of earlier outputs, which a later call must leave alone
 
@@ -31,7 +31,7 @@ class Caller:
 
     def __init__(self, run: Run, sets: InputSets, arguments: Arguments | None = None) -> None:
         self.run, self.sets = run, sets
-        self.card = card(str(sets.device))
+        self.gpu = instruments_of(str(sets.device))
         self.arguments = arguments or Arguments(sets)
         self.input_ranges = [(m.data_ptr(), m.data_ptr() + m.nbytes) for m in self.arguments.memory.values()]
         self.held: deque[list[Tensor]] = deque(maxlen=min(max(HELD_BYTES // max(sets.output_bytes, 1), 1), HELD_CALLS))
@@ -110,13 +110,11 @@ class Caller:
             raise Fault("incorrect", "wrong-count", reason)
         values = dict(zip(names, returned, strict=False))
         for name, value in values.items():
-            check_form(
-                name, value, *self.sets.outputs[name], self.card.stream.device if self.card else self.sets.device
-            )
+            check_form(name, value, *self.sets.outputs[name], self.gpu.stream.device if self.gpu else self.sets.device)
         return values
 
     def synchronise(self) -> None:
-        if self.card:
+        if self.gpu:
             torch.cuda.synchronize()
 
     def _guarded(self, run: Run) -> tuple[Any, ...]:
@@ -128,15 +126,15 @@ class Caller:
 
     def _clock(self, request: Calls) -> NoClock:
         if request.clock == "wall":
-            return WallClock(self.card)
-        return EventClock(self.card) if self.card and request.clock == "events" else NoClock()
+            return WallClock(self.gpu)
+        return EventClock(self.gpu) if self.gpu and request.clock == "events" else NoClock()
 
     def _run_for(self, number: int, inputs: Inputs, request: Calls) -> Run:
         return self.planned(inputs, timed=request.clock == "plans")
 
     def _snapshot(self, outputs: dict[str, Tensor], piece: Piece, hold: bool, values: dict[str, Tensor]) -> None:
-        if self.card:
-            torch.cuda.set_stream(self.card.stream)
+        if self.gpu:
+            torch.cuda.set_stream(self.gpu.stream)
         with torch.inference_mode():
             for name, output in outputs.items():
                 bits(output).copy_(piece.cut(bits(values[name] if name in values else self.arguments.values[name])))

@@ -1,4 +1,4 @@
-"""Calls a solution on a stand-in for a card, inside a worker of its own, to see whether its kernels compile."""
+"""Calls a solution on a stand-in for a GPU, inside a worker of its own, to see whether its kernels compile."""
 
 import traceback
 from collections.abc import Callable
@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
-from arena.describe.solution import entry_file, missing_module
-from arena.errors import Fault
-from arena.execute.inputs import InputSets, call
+from arena.emulation.stand_in import StandIn
 from arena.execute.loading import import_file, import_solution
-from arena.execute.messages import Compile, clip
 from arena.execute.planning import entry_point
-from arena.execute.stand_in import StandIn
 from arena.execute.usage import Usage
+from arena.outcomes.errors import Fault
+from arena.processes.messages import Compile, clip
+from arena.tensors.inputs import InputSets, call
+from arena.workspace.solution import entry_file, missing_module
 
 
 class DryRun:

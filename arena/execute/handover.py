@@ -13,9 +13,9 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from arena.dtypes import flat_bytes, holder
-from arena.execute.inputs import Inputs, InputSets, on_storage, raw
 from arena.execute.planning import shown_inputs
+from arena.tensors.dtypes import flat_bytes, holder
+from arena.tensors.inputs import Inputs, InputSets, on_storage, raw
 
 _MAP_FIXED = 0x10
 

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from arena.describe.problem import Problem
-from arena.dtypes import bits
-from arena.errors import Fault
-from arena.execute.inputs import Inputs, call, layout
 from arena.execute.loading import import_file
-from arena.result import Settings
+from arena.outcomes.errors import Fault
+from arena.outcomes.result import Settings
+from arena.tensors.dtypes import bits
+from arena.tensors.inputs import Inputs, call, layout
+from arena.workspace.problem import Problem
 
 Run = Callable[..., Any]
 

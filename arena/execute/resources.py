@@ -14,7 +14,7 @@ _NEEDS_A_GPU = re.compile(
 
 
 def return_spare_memory() -> None:
-    """The judge and the worker share a card, and neither can use what the other's allocator has cached."""
+    """The judge and the worker share a GPU, and neither can use what the other's allocator has cached."""
     if torch.cuda.is_initialized() and torch.cuda.memory_reserved() - torch.cuda.memory_allocated() > SPARE_BYTES:
         torch.cuda.empty_cache()
 

@@ -19,12 +19,12 @@ from functools import partial
 
 import psutil
 
-from arena.execute import messages
-from arena.execute.messages import Failed, Ready, Reply, Request, Stage, StartTimer
-from arena.execute.privileges import untraceable
-from arena.execute.process import die_with_parent
 from arena.execute.timer import Timer
 from arena.execute.worker import Worker
+from arena.processes import messages
+from arena.processes.messages import Failed, Ready, Reply, Request, Stage, StartTimer
+from arena.processes.privileges import untraceable
+from arena.processes.process import die_with_parent
 
 _PR_SET_CHILD_SUBREAPER = 36
 

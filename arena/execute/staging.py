@@ -7,13 +7,14 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
-from arena.execute import capture, handover
+from arena.execute import handover
 from arena.execute.calls import Caller, made
-from arena.execute.cubins import Cubins
-from arena.execute.inputs import Inputs, duplicate, raw, seeded
-from arena.execute.launch_list import LaunchList, Uncapturable
-from arena.execute.messages import Capture, Stage
 from arena.execute.planning import Planner
+from arena.processes.messages import Capture, Stage
+from arena.tensors.inputs import Inputs, duplicate, raw, seeded
+from arena.timing import capture
+from arena.timing.cubins import Cubins
+from arena.timing.launch_list import LaunchList, Uncapturable
 
 
 class Staging:
@@ -48,8 +49,8 @@ class Staging:
         inputs = seeded(self._sets.problem, made(partial(self._sets.make, request.input_set)), request.call_seed)
         self._run, self._values = caller.planned(inputs), caller.arguments.values
         caller.arguments.write(inputs)
-        assert caller.card
-        caller.card.flush_l2()
+        assert caller.gpu
+        caller.gpu.flush_l2()
         caller.synchronise()
 
     def run_when_released(self, channel: socket.socket) -> None:
@@ -64,10 +65,10 @@ class Staging:
             outputs = values | caller.named(caller.call(self._run, values))
             placed = [(outputs[name], place) for name, place in layout.outputs.items()]
             caller.synchronise()
-            handover.write(outputs_file, [] if caller.card else placed)
+            handover.write(outputs_file, [] if caller.gpu else placed)
         finally:
             channel.sendall(b"!")
-        if caller.card:
+        if caller.gpu:
             handover.write(outputs_file, placed)
         else:
             self._window().clear()

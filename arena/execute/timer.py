@@ -6,18 +6,18 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from arena.dtypes import holder
-from arena.execute.arguments import Arguments
 from arena.execute.calls import Caller, made
-from arena.execute.clocks import card
-from arena.execute.inputs import Inputs, InputSets
-from arena.execute.launch_list import LaunchList
 from arena.execute.loading import import_file
-from arena.execute.messages import Called, Calls, Failed, Ready, Replays, Reply, Request, StartTimer, clip
 from arena.execute.planning import Run
-from arena.execute.reachable import bytes_at
-from arena.execute.replay import Replay
 from arena.execute.resources import return_spare_memory
+from arena.processes.messages import Called, Calls, Failed, Ready, Replays, Reply, Request, StartTimer, clip
+from arena.tensors.arguments import Arguments
+from arena.tensors.dtypes import holder
+from arena.tensors.inputs import Inputs, InputSets
+from arena.timing.clocks import instruments_of
+from arena.timing.launch_list import LaunchList
+from arena.timing.reachable import bytes_at
+from arena.timing.replay import Replay
 
 
 class Timer:
@@ -25,7 +25,7 @@ class Timer:
         if isinstance(request, StartTimer):
             self.start, self.reference = request, import_file(request.problem.reference)
             torch.set_grad_enabled(False)
-            gpu = card(request.device)
+            gpu = instruments_of(request.device)
             return Ready(answer=gpu and gpu.witness_overhead_us)  # measured before any of the solution's code has run
         assert isinstance(request, Replays)
         called = self._replay(request)

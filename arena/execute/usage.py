@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from arena.describe import staleness
-from arena.describe.staleness import ABSENT, LIBRARY, WRITTEN, Roots
+from arena.workspace import staleness
+from arena.workspace.staleness import ABSENT, LIBRARY, WRITTEN, Roots
 
 MOST_FILES = 2000
 

@@ -19,19 +19,17 @@ import msgspec
 import numpy
 import torch
 
-from arena.describe.solution import entry_file, missing_module
-from arena.describe.staleness import ADAPTERS, LIBRARY, Roots
-from arena.errors import Fault
-from arena.execute import capture, privileges
+from arena.emulation.interpreter import BrokenTriton, Interpreter
 from arena.execute.calls import Caller, made
-from arena.execute.clocks import card
-from arena.execute.cubins import Cubins
 from arena.execute.dry_run import DryRun
-from arena.execute.inputs import Group, InputSets, derive_seed
-from arena.execute.interpreter import BrokenTriton, Interpreter
-from arena.execute.launch_list import Uncapturable
 from arena.execute.loading import import_file, import_solution
-from arena.execute.messages import (
+from arena.execute.planning import Planner, entry_point
+from arena.execute.resources import is_out_of_memory, needs_a_gpu, return_spare_memory
+from arena.execute.staging import Staging
+from arena.execute.usage import Usage
+from arena.outcomes.errors import Fault
+from arena.processes import privileges
+from arena.processes.messages import (
     Apply,
     Called,
     Calls,
@@ -47,10 +45,13 @@ from arena.execute.messages import (
     Start,
     clip,
 )
-from arena.execute.planning import Planner, entry_point
-from arena.execute.resources import is_out_of_memory, needs_a_gpu, return_spare_memory
-from arena.execute.staging import Staging
-from arena.execute.usage import Usage
+from arena.tensors.inputs import Group, InputSets, derive_seed
+from arena.timing import capture
+from arena.timing.clocks import instruments_of
+from arena.timing.cubins import Cubins
+from arena.timing.launch_list import Uncapturable
+from arena.workspace.solution import entry_file, missing_module
+from arena.workspace.staleness import ADAPTERS, LIBRARY, Roots
 
 _ASKS_FOR_A_GPU = re.compile(r"""\.is_cuda\b|cuda\.is_available|\.type *[=!]= *["']cuda""")
 _SAYS_GPU = re.compile("(must be|expected) (a|on|on a|on the) (cuda|gpu)", re.IGNORECASE)
@@ -122,7 +123,7 @@ class Worker:
         if start.captures:
             capture.keep_clear_of_timers()
             self.cubins = Cubins()
-        self.interpreter = None if card(start.device) else Interpreter()
+        self.interpreter = None if instruments_of(start.device) else Interpreter()
         self.group = Group(start.rank, start.ranks)
         if start.ranks > 1:
             os.environ.update(GLOO_SOCKET_IFNAME="lo", TORCH_SYMM_MEM_ALLOW_OVERLAPPING_DEVICES="1")

@@ -14,13 +14,13 @@ from msgspec.structs import replace
 
 from arena.boards import ranking, scoring, store
 from arena.boards.freshness import Freshness, same_files
-from arena.describe.functions import Candidate, as_paths
-from arena.describe.solution import Solution
-from arena.describe.workspace import Workspace
 from arena.dispatch.local import Verdict, opened
-from arena.errors import UsageError
 from arena.judge.job import Job, Options, plan
-from arena.result import Result, Settings
+from arena.outcomes.errors import UsageError
+from arena.outcomes.result import Result, Settings
+from arena.workspace.catalog import Workspace
+from arena.workspace.functions import Candidate, as_paths
+from arena.workspace.solution import Solution
 
 FEWEST_ROUNDS, MOST_ROUNDS = 5, 20
 _ABSENT = "not in NEW"

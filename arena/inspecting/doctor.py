@@ -4,12 +4,12 @@ import platform
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
-from arena.describe.solution import missing_module
-from arena.describe.workspace import Workspace
-from arena.errors import UsageError
-from arena.execute.device import Device
-from arena.execute.sandbox import Limits, Sandbox
 from arena.judge.bench import obstacle
+from arena.outcomes.errors import UsageError
+from arena.processes.sandbox import Limits, Sandbox
+from arena.timing.device import Device
+from arena.workspace.catalog import Workspace
+from arena.workspace.solution import missing_module
 
 PACKAGES = ("kernel-arena", "cuda-bindings", "flashinfer-python", "ray")
 

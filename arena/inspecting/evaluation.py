@@ -10,9 +10,9 @@ import msgspec
 
 from arena.boards import scoring
 from arena.boards.ranking import Board
-from arena.describe.problem import Problem
-from arena.describe.workspace import Workspace
-from arena.result import Result
+from arena.outcomes.result import Result
+from arena.workspace.catalog import Workspace
+from arena.workspace.problem import Problem
 
 _MACHINES_LIMITS = "too-large"  # a skip that no solution could avoid here
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import msgspec
 
-from arena import files
-from arena.errors import UsageError, warn_once
 from arena.inspecting.evaluation import Evaluation
+from arena.outcomes.errors import UsageError, warn_once
+from arena.workspace import files
 
 
 class Attempt(msgspec.Struct, kw_only=True):

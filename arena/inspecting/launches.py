@@ -13,17 +13,17 @@ from typing import Any
 import torch
 from torch.profiler import ProfilerActivity
 
-from arena.describe import drawing
-from arena.describe.solution import Solution, entry_file
-from arena.execute.clocks import card
-from arena.execute.device import Device
-from arena.execute.inputs import InputSets, call, check_arguments, derive_seed, duplicate
-from arena.execute.interpreter import Interpreter
+from arena.emulation.interpreter import Interpreter
 from arena.execute.loading import import_file, import_solution
 from arena.execute.planning import Planner, entry_point
 from arena.judge.job import Job
 from arena.judge.oracle import blaming_reference
 from arena.kernels.runtime.driver import libcuda
+from arena.tensors.inputs import InputSets, call, check_arguments, derive_seed, duplicate
+from arena.timing.clocks import instruments_of
+from arena.timing.device import Device
+from arena.workspace import drawing
+from arena.workspace.solution import Solution, entry_file
 
 _LOCAL_SIZE_BYTES = 3  # CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES
 _KERNEL_NODE_BYTES = 128  # room for CUDA_KERNEL_NODE_PARAMS, which starts with the function
@@ -34,7 +34,7 @@ def prepare(job: Job, solution: Solution, device: Device, input_set: int) -> Cal
     (workload,) = job.workloads
     if workload.ranges:
         workload = drawing.draw(job.problem, workload, job.seed, device.hardware, workload.only or 0)
-    if not card(device.name):
+    if not instruments_of(device.name):
         Interpreter()
     with blaming_reference(job.problem, f"on {workload.name}"):
         reference = import_file(job.problem.reference)
@@ -59,7 +59,7 @@ def for_outer_tool(work: Callable[[], Any], device: Device) -> None:
 def measure(work: Callable[[], Any], device: Device) -> dict[str, Any]:
     """The fields of a Profile."""
     work()
-    gpu = card(device.name)
+    gpu = instruments_of(device.name)
     if gpu:
         gpu.flush_l2()
         torch.cuda.synchronize()
@@ -73,11 +73,11 @@ def measure(work: Callable[[], Any], device: Device) -> dict[str, Any]:
     whole = next(event for event in events if event["name"] == "arena call" and event["cat"] == "user_annotation")
     operators = list(_outermost([event for event in events if event.get("cat") == "cpu_op"]))
     waits = [
-        next((f"{op['name']}: " for op in operators if _within(event, op)), "") + event["name"]
+        next((f"{op['name']}: " for op in operators if _starts_during(event, op)), "") + event["name"]
         for event in events
         if event.get("cat") in ("cuda_runtime", "cuda_driver")
         and "Synchronize" in event["name"]
-        and _within(event, whole)
+        and _starts_during(event, whole)
     ]
     held = peak = 0
     for event in events:
@@ -104,14 +104,14 @@ def measure(work: Callable[[], Any], device: Device) -> dict[str, Any]:
     return found | {"launches": launches}
 
 
-def _within(inner: dict[str, Any], outer: dict[str, Any]) -> bool:
+def _starts_during(inner: dict[str, Any], outer: dict[str, Any]) -> bool:
     return bool(outer["ts"] <= inner["ts"] < outer["ts"] + outer["dur"])
 
 
 def _outermost(events: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     last = None
     for event in events:
-        if last is None or not _within(event, last):
+        if last is None or not _starts_during(event, last):
             yield (last := event)
 
 

@@ -15,13 +15,13 @@ import msgspec
 from msgspec import Struct
 
 from arena.boards import store
-from arena.describe.solution import Solution
-from arena.describe.workspace import Workspace
-from arena.errors import ArenaError, Fault, HarnessError, UsageError
-from arena.execute.isolation import Isolation
-from arena.execute.process import ForkServer
 from arena.judge.job import Job, plan
-from arena.result import Setting
+from arena.outcomes.errors import ArenaError, Fault, HarnessError, UsageError
+from arena.outcomes.result import Setting
+from arena.processes.isolation import Isolation
+from arena.processes.process import ForkServer
+from arena.workspace.catalog import Workspace
+from arena.workspace.solution import Solution
 
 log = logging.getLogger("arena")
 
@@ -106,8 +106,8 @@ def _in_worker(call: Call) -> Profile:
 
 @contextmanager
 def _prepared(call: Call) -> Iterator[tuple[Callable[[], Any], Any]]:
-    from arena.execute.device import Device
     from arena.inspecting import launches
+    from arena.timing.device import Device
 
     device = Device(call.device)
     with device.reserved():

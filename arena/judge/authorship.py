@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from arena.describe import staleness
-from arena.errors import Fault
 from arena.judge.workers import Workers
-from arena.result import Kernels
+from arena.outcomes.errors import Fault
+from arena.outcomes.result import Kernels
+from arena.workspace import staleness
 
 MOST_NAMES, MOST_SOURCE_BYTES = 32, 8 << 20
 
@@ -26,7 +26,7 @@ def kernels(workers: Workers, launched: list[str] | None, interpreted: bool) -> 
     in_python = {name for text in texts.values() for name in _IN_PYTHON.findall(text)}
     if launched is not None:
         own = [name for name in launched if _is_defined(name, in_cuda, in_python)]
-        found = list(map(_readable, own)), [_readable(name) for name in launched if name not in own]
+        found = list(map(_demangled, own)), [_demangled(name) for name in launched if name not in own]
     elif workers.device == "cpu":
         compiled = [name for name, text in texts.items() if _FOR_A_CPU.search(text)]
         found = sorted(in_python) * interpreted + compiled, []
@@ -56,7 +56,7 @@ def _is_defined(symbol: str, in_cuda: set[str], in_python: set[str]) -> bool:
     return symbol in in_cuda or any(f"_{name}_" in f"_{symbol}_" for name in in_python)
 
 
-def _readable(symbol: str) -> str:
+def _demangled(symbol: str) -> str:
     return "::".join(part for part in _parts(symbol) if not part.startswith("_GLOBAL__N")) or symbol
 
 

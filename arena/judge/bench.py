@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from arena.describe import staleness
-from arena.describe.problem import CPU_INPUT_BYTES, Problem, Workload
-from arena.errors import Fault
-from arena.execute.device import Device
-from arena.execute.inputs import check_arguments
 from arena.execute.loading import import_file
 from arena.execute.resources import return_spare_memory
 from arena.execute.usage import Usage
 from arena.judge.job import Job
 from arena.judge.oracle import Oracle, blaming_reference
+from arena.outcomes.errors import Fault
+from arena.tensors.inputs import check_arguments
+from arena.timing.device import Device
+from arena.workspace import staleness
+from arena.workspace.problem import CPU_INPUT_BYTES, Problem, Workload
 
 KEPT_BYTES = 1 << 30  # of expected values
 

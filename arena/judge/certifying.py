@@ -1,10 +1,10 @@
 """Certified calls: the worker says what to launch, and a timer launches it on inputs that the worker never saw."""
 
-from arena.errors import Fault
-from arena.execute import launch_list
-from arena.execute.launch_list import Launch, LaunchList, Uncapturable
-from arena.execute.messages import Called, Calls, Capture, Captured, Replays
 from arena.judge.trial import Trial
+from arena.outcomes.errors import Fault
+from arena.processes.messages import Called, Calls, Capture, Captured, Replays
+from arena.timing import launch_list
+from arena.timing.launch_list import Launch, LaunchList, Uncapturable
 
 SECONDS_FOR_A_PASS = 20  # and a multiple of what plain calls would take; a replay that needs longer has hung
 

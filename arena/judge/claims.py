@@ -9,10 +9,10 @@ from torch import Tensor
 
 from arena.checks import tensors
 from arena.checks.sampler import Sample
-from arena.dtypes import bits
-from arena.errors import Fault, HarnessError
 from arena.judge.oracle import POOL, Expectation, Oracle
-from arena.pieces import WHOLE, Piece
+from arena.outcomes.errors import Fault, HarnessError
+from arena.tensors.dtypes import bits
+from arena.tensors.pieces import WHOLE, Piece
 
 Item = TypeVar("Item")
 

@@ -7,9 +7,9 @@ from torch import Tensor
 
 from arena.checks import tensors
 from arena.checks.tensors import Expected
-from arena.dtypes import numbers
-from arena.execute.inputs import Inputs, duplicate
 from arena.judge.widening import NUDGE, Roundings, in_float64
+from arena.tensors.dtypes import numbers
+from arena.tensors.inputs import Inputs, duplicate
 
 Outputs = dict[str, Tensor]
 Run = Callable[[Inputs], Outputs]

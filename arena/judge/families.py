@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from arena.checks import budget
-from arena.describe import drawing
-from arena.describe.problem import Workload
 from arena.judge.bench import Bench
 from arena.judge.job import Job
 from arena.judge.outcome import Outcome
 from arena.judge.trial import Evidence
 from arena.judge.workers import Workers
-from arena.result import DrawnWorkload
+from arena.outcomes.result import DrawnWorkload
+from arena.workspace import drawing
+from arena.workspace.problem import Workload
 
 Draw = tuple[Workload, int]  # with its seed
 
@@ -48,7 +48,7 @@ def _fresh(job: Job, family: Workload, hardware: str) -> Iterator[Draw]:
 
 
 def _failed_before(job: Job, source: str, family: Workload, hardware: str) -> list[Draw]:
-    """The newest first. A CPU has smaller draws than a card, so each repeats its own."""
+    """The newest first. A CPU has smaller draws than a GPU, so each repeats its own."""
     wanted = source, family.name, job.problem.settings, hardware == "cpu"
     own = [r for r in reversed(job.failed) if (r.source, r.workload, r.settings, r.hardware == "cpu") == wanted]
     drawn = [r.failure.drawn for r in own if r.failure and r.failure.drawn and family.only is None]

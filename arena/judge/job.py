@@ -7,12 +7,12 @@ from typing import TypedDict
 
 from msgspec import Struct, field
 
-from arena.describe.problem import Problem, Workload
-from arena.describe.settings import Sweep
-from arena.describe.workspace import Workspace
-from arena.errors import UsageError
-from arena.execute.sandbox import Limits
-from arena.result import Result
+from arena.outcomes.errors import UsageError
+from arena.outcomes.result import Result
+from arena.processes.sandbox import Limits
+from arena.workspace.catalog import Workspace
+from arena.workspace.problem import Problem, Workload
+from arena.workspace.settings import Sweep
 
 TIMEOUT, COMPILE_TIMEOUT = 300.0, 600.0
 MAX_EFFORT = 100

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import fmean, median, quantiles
 
-from arena.execute.clocks import typical
+from arena.timing.clocks import typical
 
 PASSES_FOR_A_STALL = 3
 STALL_FACTOR, STALL_US = 1.5, 2  # a call stalls if it takes so many times the usual, and so much more
@@ -17,10 +17,10 @@ def usual_us(passes: Passes) -> float:
     return typical([time for times in passes for time in times])
 
 
-def stall_us(passes: Passes, on_card: bool) -> float:
+def stall_us(passes: Passes, on_gpu: bool) -> float:
     """What slow calls add to the average call, if they do so in every pass. Noise from the machine comes and goes."""
     added = [_added_by_stalls(times) for times in passes]
-    return median(added) if min(added) > LEAST_STALL_SHARE[on_card] * usual_us(passes) else 0.0
+    return median(added) if min(added) > LEAST_STALL_SHARE[on_gpu] * usual_us(passes) else 0.0
 
 
 def _added_by_stalls(times: Sequence[float]) -> float:

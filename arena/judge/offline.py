@@ -1,4 +1,4 @@
-"""Without a card: do a solution's kernels compile for Hopper? Triton's interpreter accepts much that does not."""
+"""Without a GPU: do a solution's kernels compile for Hopper? Triton's interpreter accepts much that does not."""
 
 import re
 import sys
@@ -6,11 +6,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from arena.describe.problem import Workload
-from arena.describe.solution import files_in
-from arena.errors import Fault
-from arena.execute.messages import Compile, Ready
 from arena.judge.workers import Workers
+from arena.outcomes.errors import Fault
+from arena.processes.messages import Compile, Ready
+from arena.workspace.problem import Workload
+from arena.workspace.solution import files_in
 
 BUDGET_SECONDS = 4  # no further workload is started after this
 PATIENCE_SECONDS = 120  # kernels that never run can leave a solution waiting for their results
@@ -21,7 +21,7 @@ _WITHOUT_KERNELS = {"torch", "numpy", *sys.stdlib_module_names}
 
 
 def compile_fault(workers: Workers, workloads: Sequence[Workload]) -> Fault | None:
-    """Calls it on a stand-in for the card, since only a call tells a kernel's types and constants."""
+    """Calls it on a stand-in for the GPU, since only a call tells a kernel's types and constants."""
     job, solution, problem = workers.job, workers.solution, workers.job.problem
     files = files_in(Path(solution.folder))
     if solution.backend == "torch" or not any(

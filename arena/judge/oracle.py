@@ -18,17 +18,17 @@ from torch import Tensor
 
 from arena.checks.support import Support
 from arena.checks.tensors import Expected
-from arena.describe import drawing
-from arena.describe.problem import MAX_WHOLE_OUTPUT_BYTES, Problem, Workload
-from arena.dtypes import bits
-from arena.errors import ArenaError, Fault, HarnessError, UsageError
-from arena.execute.inputs import Inputs, InputSets, call, duplicate, fingerprint, form, raw, seeded
 from arena.execute.resources import is_out_of_memory, needs_a_gpu
 from arena.execute.usage import Usage
 from arena.judge import expecting
-from arena.pieces import PIECE_BYTES
+from arena.outcomes.errors import ArenaError, Fault, HarnessError, UsageError
+from arena.outcomes.result import Place
 from arena.protocol import Cost, Law, Match, Predicate, View
-from arena.result import Place
+from arena.tensors.dtypes import bits
+from arena.tensors.inputs import Inputs, InputSets, call, dtype_and_shape, duplicate, fingerprint, raw, seeded
+from arena.tensors.pieces import PIECE_BYTES
+from arena.workspace import drawing
+from arena.workspace.problem import MAX_WHOLE_OUTPUT_BYTES, Problem, Workload
 
 POOL = range(4)  # the input sets whose expectations are kept from one solution to the next
 WIDENED_BYTES = 1 << 30  # of outputs; larger ones get no float64 pass
@@ -167,7 +167,7 @@ class Oracle:
             for number in POOL:
                 with self.blaming():
                     began, inputs = time.perf_counter(), self.sets.make(number)
-                    fingerprint(inputs)  # which waits for the card
+                    fingerprint(inputs)  # which waits for the GPU
                     seconds.append(time.perf_counter() - began)
                     with torch.device(self.device):
                         costs.append(self._cost_of(inputs))
@@ -218,7 +218,9 @@ class Oracle:
         """What a verdict would find wrong with the reference."""
         for view, expected in self.expectation(0).matches:
             if isinstance(view, str) and expected.values.shape != self.sets.outputs[view][1]:
-                raise HarnessError(f"its {view} is {form(expected.values)}, not of shape {self.sets.outputs[view][1]}")
+                raise HarnessError(
+                    f"its {view} is {dtype_and_shape(expected.values)}, not of shape {self.sets.outputs[view][1]}"
+                )
         self.require_repeatable([0])
         with self.blaming():
             self.sets.make(1)

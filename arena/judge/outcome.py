@@ -7,15 +7,15 @@ from typing import Any
 
 import msgspec
 
-from arena.describe import staleness
-from arena.describe.problem import Workload
-from arena.describe.solution import Solution, required_versions
-from arena.errors import Fault
 from arena.judge.bench import Bench
 from arena.judge.job import Job
 from arena.judge.timing import Measured
 from arena.judge.trial import Evidence
-from arena.result import METHOD, DrawnWorkload, Failure, Kernels, Result, encode
+from arena.outcomes.errors import Fault
+from arena.outcomes.result import METHOD, DrawnWorkload, Failure, Kernels, Result, encode
+from arena.workspace import staleness
+from arena.workspace.problem import Workload
+from arena.workspace.solution import Solution, required_versions
 
 _FIGURES = "latency_us", "floor_us", "timing", "work", "draws", "tolerance_used"
 

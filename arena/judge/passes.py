@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from arena.checks import budget
-from arena.describe.problem import MAX_CALLS
-from arena.dtypes import bits
-from arena.errors import Fault
-from arena.execute.messages import Calls
 from arena.judge import claims
 from arena.judge.oracle import POOL
 from arena.judge.trial import KEPT_BYTES, Evidence, Pass, Performer, Trial, phase
+from arena.outcomes.errors import Fault
+from arena.processes.messages import Calls
+from arena.tensors.dtypes import bits
+from arena.workspace.problem import MAX_CALLS
 
 # Another batch may change the order of a sum, and so a rare draw. Other noise changes far more of them.
 FEWEST_CHANGED_DRAWS, CHANGED_SHARE = 4, 1 / 8
@@ -52,10 +52,10 @@ def many_calls(trial: Trial, first: Pass, by: Performer | None = None) -> Eviden
 
 def _affordable_calls(trial: Trial, first: Pass) -> int:
     workload, seconds_a_call = trial.workload, first.called.seconds_a_call
-    patience = math.inf if trial.on_card else trial.seconds_left / 3
+    patience = math.inf if trial.on_gpu else trial.seconds_left / 3
     if workload.number is not None:
-        patience = min(patience, budget.SECONDS_A_DRAWN_WORKLOAD[trial.on_card])
-    elif first.called.interpreted or (not trial.on_card and workload.kind == "timed"):
+        patience = min(patience, budget.SECONDS_A_DRAWN_WORKLOAD[trial.on_gpu])
+    elif first.called.interpreted or (not trial.on_gpu and workload.kind == "timed"):
         patience = min(patience, budget.BRIEF_SECONDS)
     if draws_a_call := sum(draws.numel() for draws in first.draws):
         calls = budget.calls_for_draws(workload.calls, draws_a_call, seconds_a_call, patience)
@@ -96,7 +96,7 @@ def part_of_the_batch(trial: Trial, first: Pass) -> Evidence:
     if size < 2 or trial.workload.is_timed or trial.workload.ranks > 1 or oracle.pieces > 1:
         return Evidence()
     rows = trial.random.sample(range(1, size), (size + 1) // 2)
-    affordable = budget.SECONDS_A_DRAWN_WORKLOAD[trial.on_card] / first.called.seconds_a_call
+    affordable = budget.SECONDS_A_DRAWN_WORKLOAD[trial.on_gpu] / first.called.seconds_a_call
     wanted = budget.DRAWS_ACROSS_BATCHES / len(rows) if first.draws else 1
     calls = max(int(min(wanted, affordable, KEPT_BYTES / max(oracle.sets.output_bytes, 1))), 1)
     whole, part = trial.perform([0] * calls), oracle.of_rows(rows)

@@ -4,14 +4,14 @@ import os
 import time
 from contextlib import ExitStack
 
-from arena.dtypes import flat_bytes
-from arena.errors import Fault
 from arena.execute import handover
-from arena.execute.clocks import WARM_UP_CALLS
-from arena.execute.inputs import seeded
-from arena.execute.messages import Called, Calls, Ready, Stage
-from arena.execute.process import waited_seconds
 from arena.judge.trial import Trial
+from arena.outcomes.errors import Fault
+from arena.processes.messages import Called, Calls, Ready, Stage
+from arena.processes.process import waited_seconds
+from arena.tensors.dtypes import flat_bytes
+from arena.tensors.inputs import seeded
+from arena.timing.clocks import WARM_UP_CALLS
 
 
 def perform(trial: Trial, plans: bool, calls: Calls) -> Called:
@@ -22,24 +22,24 @@ def perform(trial: Trial, plans: bool, calls: Calls) -> Called:
         with ExitStack() as closing:
             files = [_closed_by(closing, handover.new_file(layout.output_bytes))]
             stage = Stage(calls.workload, calls.seed, input_set=number, call_seed=seed)
-            if not trial.on_card:
+            if not trial.on_gpu:
                 inputs = seeded(trial.problem, trial.oracle.inputs(number), seed)
                 files.append(_closed_by(closing, handover.new_file(layout.input_bytes)))
                 handover.write_inputs(files[1], layout, inputs)
                 stage = Stage(calls.workload, calls.seed, trial.known_of(inputs, plans))
             trial.workers.ask(stage, Ready, deadline - waited_seconds())
-            times_us.append(_time_us(trial, files, seed, deadline))
+            times_us.append(_timed_call_us(trial, files, seed, deadline))
             for name, output in handover.read_outputs(files[0], layout, sets).items() if call in calls.keep else ():
                 kept[name].append(bytes(flat_bytes(calls.piece.cut(output))))
     outputs = {name: b"".join(parts) for name, parts in kept.items()}
     return Called(outputs, {}, times_us[WARM_UP_CALLS:], sum(times_us) / len(times_us) / 1e6, False)
 
 
-def _time_us(trial: Trial, files: list[int], seed: int, deadline: float) -> float:
+def _timed_call_us(trial: Trial, files: list[int], seed: int, deadline: float) -> float:
     worker, message = trial.workers.first, seed.to_bytes(8)
     began = time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
     worker.release(message, files, deadline)
-    is_sealed = trial.on_card or handover.seal(files[0])  # a GPU's outputs are copied after the call
+    is_sealed = trial.on_gpu or handover.seal(files[0])  # a GPU's outputs are copied after the call
     ended = time.clock_gettime_ns(time.CLOCK_MONOTONIC_RAW)
     worker.receive(Ready, deadline, 0)
     if not is_sealed:

@@ -1,10 +1,10 @@
 """The timers of one solution. None serves another, since a kernel can corrupt the process that launches it."""
 
-from arena.errors import Fault
-from arena.execute.launch_list import Uncapturable
-from arena.execute.messages import Called, Ready, Replays, StartTimer
-from arena.execute.process import ForkServer, WorkerProcess, waited_seconds
 from arena.judge.job import Job
+from arena.outcomes.errors import Fault
+from arena.processes.messages import Called, Ready, Replays, StartTimer
+from arena.processes.process import ForkServer, WorkerProcess, waited_seconds
+from arena.timing.launch_list import Uncapturable
 
 START_SECONDS = 300
 FIRST_SLOT = 100  # of the fork server's supervisors; workers have those of their ranks

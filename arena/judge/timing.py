@@ -9,19 +9,19 @@ from typing import NamedTuple
 from torch import Tensor
 
 from arena.checks import budget
-from arena.errors import Fault
-from arena.execute import floor
-from arena.execute.capture import SYNCHRONISES
-from arena.execute.clocks import WARM_UP_CALLS, typical
-from arena.execute.device import Device
-from arena.execute.inputs import form
-from arena.execute.launch_list import Uncapturable
-from arena.execute.messages import Clock
 from arena.judge import latency, passes, stopwatch
 from arena.judge.certifying import Certifier
 from arena.judge.oracle import POOL
 from arena.judge.trial import Evidence, Pass, Performer, Trial
-from arena.result import Timing, Work
+from arena.outcomes.errors import Fault
+from arena.outcomes.result import Timing, Work
+from arena.processes.messages import Clock
+from arena.tensors.inputs import dtype_and_shape
+from arena.timing import floor
+from arena.timing.capture import SYNCHRONISES
+from arena.timing.clocks import WARM_UP_CALLS, typical
+from arena.timing.device import Device
+from arena.timing.launch_list import Uncapturable
 
 ATTEMPTS = 3
 WALL_CALLS, PLANS = 16, 3
@@ -47,10 +47,10 @@ def measure(trial: Trial, first: Pass, device: Device) -> Measured:
     oracle, cost = trial.oracle, trial.oracle.cost()
     certifier, obstacle = Certifier(trial, first.called), ""
     by_stopwatch = partial(stopwatch.perform, trial, first.called.plans)
-    wall = _pass(trial, len(POOL) if trial.job.quick else WALL_CALLS, "wall") if trial.on_card else None
+    wall = _pass(trial, len(POOL) if trial.job.quick else WALL_CALLS, "wall") if trial.on_gpu else None
     plans = trial.perform(trial.secret_sets(PLANS), "plans") if first.called.plans else None
     try:
-        if trial.on_card:
+        if trial.on_gpu:
             _check_replays(trial, first, certifier)
             timed = _time(trial, first, device, lambda timer: partial(certifier.replay, timer), budget.timers_for)
     except Uncapturable as error:
@@ -61,27 +61,27 @@ def measure(trial: Trial, first: Pass, device: Device) -> Measured:
             trial.workers.stop()
             trial.workers.load(1)
             passes.first_calls(trial)
-    if obstacle or not trial.on_card:
+    if obstacle or not trial.on_gpu:
         timed = _time(trial, first, device, lambda _: by_stopwatch, lambda _: 1)
 
     times = [done.called.times_us for done in timed.passes]
-    stall_us = latency.stall_us(times, trial.on_card)
+    stall_us = latency.stall_us(times, trial.on_gpu)
     latency_us, graph_fault = latency.usual_us(times) + stall_us, obstacle or FROZEN_SEED * certifier.freezes_seed
     timing = Timing(
-        clock="stopwatch" if not trial.on_card else "self-timed" if obstacle else "certified",
+        clock="stopwatch" if not trial.on_gpu else "self-timed" if obstacle else "certified",
         calls=sum(map(len, times)),
         quantiles_us=latency.spread_us(times),
         stall_us=round(stall_us, 3),
         wall_us=round(typical(wall.called.times_us) if wall else latency_us, 3),
         synchronises=obstacle == SYNCHRONISES,
         noisy=timed.noisy,
-        graph_safe=not graph_fault if trial.on_card else None,
+        graph_safe=not graph_fault if trial.on_gpu else None,
         graph_fault=graph_fault,
         plan_us=round(median(plans.called.times_us), 1) if plans else None,
         repeated_inputs=oracle.repeats_inputs,
     )
     work = Work(
-        inputs={name: form(value) for name, value in oracle.sets.first.items() if isinstance(value, Tensor)},
+        inputs={name: dtype_and_shape(value) for name, value in oracle.sets.first.items() if isinstance(value, Tensor)},
         axes={axis: int(oracle.sets.sizes[axis]) for axis in trial.problem.axes if axis in oracle.sets.sizes},
         bytes=cost.bytes,
         flops=cost.flops,
@@ -107,7 +107,7 @@ def _time(
 ) -> _Timed:
     """`performer` gives one by its number, and `wanted` says how many a latency needs."""
     oracle, quick = trial.oracle, trial.job.quick
-    calls = budget.calls_for_timing(first.called.seconds_a_call + oracle.seconds_a_set, trial.on_card, quick)
+    calls = budget.calls_for_timing(first.called.seconds_a_call + oracle.seconds_a_set, trial.on_gpu, quick)
     calls = min(calls, MOST_PLANNED_CALLS) if first.called.plans else calls
 
     def disturbance() -> str | None:
@@ -116,9 +116,9 @@ def _time(
     if not oracle.floors_us:
         oracle.floors_us.append(floor.measure_us(oracle.cost(), device.name))
     noisy = None
-    for _ in range(1 if quick or not trial.on_card else ATTEMPTS):
+    for _ in range(1 if quick or not trial.on_gpu else ATTEMPTS):
         done = [_pass(trial, calls, "events", performer(0))]
-        if trial.on_card:
+        if trial.on_gpu:
             noisy, after_us = disturbance(), floor.measure_us(oracle.cost(), device.name)
             noisy = noisy or latency.drift(oracle.floors_us, after_us)
             oracle.floors_us.append(after_us)
@@ -127,7 +127,7 @@ def _time(
     if not quick and (count := wanted(typical(done[0].called.times_us))) > 1:
         trial.workers.timers.start(count)
         done += [_pass(trial, max(calls // 2, WALL_CALLS), "events", performer(number)) for number in range(1, count)]
-    while len(done) < latency.PASSES_FOR_A_STALL and latency.stall_us([d.called.times_us for d in done], trial.on_card):
+    while len(done) < latency.PASSES_FOR_A_STALL and latency.stall_us([d.called.times_us for d in done], trial.on_gpu):
         done.append(_pass(trial, calls, "events", performer(0)))
     return _Timed(done, noisy or (disturbance() if done[1:] else None))
 

@@ -13,20 +13,20 @@ from torch import Tensor
 
 from arena.checks import budget
 from arena.checks.sampler import Sample
-from arena.dtypes import bits, flat_bytes, holder
-from arena.errors import Fault
-from arena.execute.inputs import Inputs, derive_seed, raw
-from arena.execute.messages import Called, Calls, Clock
 from arena.execute.planning import require_some_hidden
-from arena.execute.process import waited_seconds
 from arena.execute.resources import return_spare_memory
 from arena.judge import claims
 from arena.judge.claims import Allowance, Outputs
 from arena.judge.job import Job
 from arena.judge.oracle import POOL, Oracle
 from arena.judge.workers import Workers
-from arena.pieces import Piece
-from arena.result import Phase
+from arena.outcomes.errors import Fault
+from arena.outcomes.result import Phase
+from arena.processes.messages import Called, Calls, Clock
+from arena.processes.process import waited_seconds
+from arena.tensors.dtypes import bits, flat_bytes, holder
+from arena.tensors.inputs import Inputs, derive_seed, raw
+from arena.tensors.pieces import Piece
 
 KEPT_BYTES = 32 << 20  # of one pass's outputs; past that, a random choice of calls is checked
 SEED_RUN = 32  # calls with consecutive seeds, between jumps
@@ -74,7 +74,7 @@ def phase(name: Phase, limit_seconds: float) -> Iterator[None]:
 class Trial:
     def __init__(self, job: Job, workers: Workers, oracle: Oracle) -> None:
         self.job, self.workers, self.oracle = job, workers, oracle
-        self.problem, self.workload, self.on_card = job.problem, oracle.workload, oracle.device != "cpu"
+        self.problem, self.workload, self.on_gpu = job.problem, oracle.workload, oracle.device != "cpu"
         self.seconds_left = job.timeout
         self.random = random.Random(derive_seed(oracle.seed, self.workload.name, "plan"))
 
@@ -113,7 +113,7 @@ class Trial:
         part = Piece(self.random.randrange(oracle.pieces) if piece is None else piece, oracle.pieces)
         request = Calls(self.workload, oracle.seed, list(sets), seeds, self._calls_to_keep(sets), clock, chained, part)
         called, outputs = self.ask(oracle, request, may_compile, by)
-        allowance = Allowance(*budget.for_expectations(self.on_card, self.job.quick, self.job.effort))
+        allowance = Allowance(*budget.for_expectations(self.on_gpu, self.job.quick, self.job.effort))
         outputs = claims.affordable(oracle, outputs, allowance)
         for number in set(outputs.sets) if called.fingerprints or not by else ():
             if called.fingerprints.get(number) != oracle.expectation(number).fingerprint:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Generator, Iterable
 
 from msgspec.structs import replace
 
-from arena.describe.solution import Solution
 from arena.judge.job import Job
-from arena.result import Result, Settings
+from arena.outcomes.result import Result, Settings
+from arena.workspace.solution import Solution
 
 log = logging.getLogger("arena")
 
@@ -34,7 +34,7 @@ def tuned(
     if not trials:
         yield from failures[0]
         return
-    winners = [min(results, key=_order) for results in zip(*trials, strict=True)]
+    winners = [min(results, key=_preference) for results in zip(*trials, strict=True)]
     # The least of many times is too low, so a winner is timed once more.
     retimed: dict[str, Result] = {}
     for chosen in combinations:
@@ -49,5 +49,5 @@ def shown(parameters: Settings) -> str:
     return ", ".join(f"{name}={value}" for name, value in parameters.items())
 
 
-def _order(result: Result) -> tuple[bool, bool, float]:
+def _preference(result: Result) -> tuple[bool, bool, float]:
     return result.status != "passed", result.is_self_timed, result.latency_us or 0

@@ -1,14 +1,10 @@
-"""A verdict: one solution on each workload of a job. `_passes` is the whole of it for one workload."""
+"""A verdict: one solution on each workload of a job. docs/architecture.md follows one through the code."""
 
 from collections.abc import Generator
 from functools import partial
 
 from msgspec.structs import replace
 
-from arena.describe.problem import Workload
-from arena.describe.solution import Solution
-from arena.errors import Fault
-from arena.execute.process import ForkServer
 from arena.judge import authorship, families, offline, passes, timing
 from arena.judge.bench import Bench, obstacle
 from arena.judge.job import Job
@@ -16,43 +12,17 @@ from arena.judge.outcome import Outcome, result_of
 from arena.judge.timers import Timers
 from arena.judge.trial import Evidence, Trial, phase
 from arena.judge.workers import Workers
-from arena.result import Result
+from arena.outcomes.errors import Fault
+from arena.outcomes.result import Result
+from arena.processes.process import ForkServer
+from arena.workspace.problem import Workload
+from arena.workspace.solution import Solution
 
 _NO_ROOM = ("too-large", "no-memory")
 
 
-def verdict(
-    bench: Bench, server: ForkServer, for_timers: ForkServer, job: Job, solution: Solution
-) -> Generator[Result, None, None]:
-    here = solution.source, bench.device.hardware
-    done = {result.workload: result for result in job.done if (result.source, result.hardware) == here}
-    yield from (done[workload.name] for workload in job.workloads if workload.name in done)
-    workloads = [workload for workload in job.workloads if workload.name not in done]
-    if job.quick:
-        workloads.sort(key=lambda workload: (bool(workload.ranges), job.problem.input_bytes(workload)))
-    workers = Workers(server, job, solution, bench.device.name, Timers(for_timers, job, bench.device.name))
-    try:
-        settled = _refusal(bench, workers, workloads) if workloads else None
-        for workload in workloads:
-            if settled:
-                outcome = settled
-            elif workload.ranges:
-                outcome = families.judge(bench, workers, workload, partial(_outcome, bench, workers))
-            else:
-                outcome = _outcome(bench, workers, workload, job.seed)
-            outcome = settled or replace(outcome, files=workers.take_files())
-            if outcome.fault and outcome.fault.phase == "load" and outcome.fault.code not in _NO_ROOM:
-                settled = replace(outcome, drawn=None)  # a failed load stands for all later workloads
-            yield (result := result_of(bench, job, solution, workload, outcome))
-            if job.quick and result.failed:
-                return
-    finally:
-        workers.stop()
-        workers.timers.stop()
-
-
-def _passes(bench: Bench, workers: Workers, workload: Workload, seed: int) -> Outcome:
-    """The first thing that is wrong raises a Fault."""
+def check_and_time(bench: Bench, workers: Workers, workload: Workload, seed: int) -> Outcome:
+    """One workload, from loading the solution to its last check. The first thing that is wrong raises a Fault."""
     job = workers.job
     with phase("load", job.timeout):
         if fault := obstacle(job.problem, workload, bench.device):
@@ -81,9 +51,40 @@ def _passes(bench: Bench, workers: Workers, workload: Workload, seed: int) -> Ou
         return Outcome(evidence=evidence, measured=measured, kernels=kernels, log=workers.take_log())
 
 
+def verdict(
+    bench: Bench, server: ForkServer, for_timers: ForkServer, job: Job, solution: Solution
+) -> Generator[Result, None, None]:
+    """A result for each of the job's workloads, as it comes."""
+    here = solution.source, bench.device.hardware
+    done = {result.workload: result for result in job.done if (result.source, result.hardware) == here}
+    yield from (done[workload.name] for workload in job.workloads if workload.name in done)
+    workloads = [workload for workload in job.workloads if workload.name not in done]
+    if job.quick:
+        workloads.sort(key=lambda workload: (bool(workload.ranges), job.problem.input_bytes(workload)))
+    workers = Workers(server, job, solution, bench.device.name, Timers(for_timers, job, bench.device.name))
+    try:
+        settled = _settled_beforehand(bench, workers, workloads) if workloads else None
+        for workload in workloads:
+            if settled:
+                outcome = settled
+            elif workload.ranges:
+                outcome = families.judge(bench, workers, workload, partial(_outcome, bench, workers))
+            else:
+                outcome = _outcome(bench, workers, workload, job.seed)
+            outcome = settled or replace(outcome, files=workers.take_files())
+            if outcome.fault and outcome.fault.phase == "load" and outcome.fault.code not in _NO_ROOM:
+                settled = replace(outcome, drawn=None)  # a failed load stands for all later workloads
+            yield (result := result_of(bench, job, solution, workload, outcome))
+            if job.quick and result.failed:
+                return
+    finally:
+        workers.stop()
+        workers.timers.stop()
+
+
 def _attempt(bench: Bench, workers: Workers, workload: Workload, seed: int) -> Outcome:
     try:
-        return _passes(bench, workers, workload, seed)
+        return check_and_time(bench, workers, workload, seed)
     except Fault as caught:
         fault = caught.with_traceback(None)  # which would keep the inputs alive
         earlier = [name for name, its_seed in workers.history if its_seed == seed and name != workload.name]
@@ -109,7 +110,7 @@ def _outcome(bench: Bench, workers: Workers, workload: Workload, seed: int) -> O
     return outcome
 
 
-def _refusal(bench: Bench, workers: Workers, workloads: list[Workload]) -> Outcome | None:
+def _settled_beforehand(bench: Bench, workers: Workers, workloads: list[Workload]) -> Outcome | None:
     """What settles every workload before the solution is run."""
     devices, fault = workers.solution.devices, None
     if workers.solution.fault:

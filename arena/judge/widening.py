@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
-from arena.execute.inputs import Inputs, duplicate
+from arena.tensors.inputs import Inputs, duplicate
 
 _CASTS = {Tensor.float: torch.float32, Tensor.half: torch.float16, Tensor.bfloat16: torch.bfloat16}
 _ROUNDINGS = "round", "floor", "ceil", "trunc"
@@ -88,7 +88,7 @@ def in_float64(
     """None if the reference cannot be run so. A cast to float8, or to an undeclared dtype, is meant and stays."""
     dtypes = {torch.float32} | ({torch.bfloat16, torch.float16} & set(declared))
     for widened in dtypes, set():  # failing the first, only the inputs are wide
-        copies = {name: _copy(value) for name, value in inputs.items()}
+        copies = {name: _cloned(value) for name, value in inputs.items()}
         if roundings:
             roundings.inputs = list(copies.values())
         try:
@@ -101,7 +101,7 @@ def in_float64(
     return None
 
 
-def _copy(value: Any) -> Any:
+def _cloned(value: Any) -> Any:
     if not isinstance(value, Tensor):
         return value
     if value.is_complex():

@@ -6,14 +6,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from arena.describe import staleness
-from arena.describe.solution import Solution
-from arena.errors import Fault, HarnessError
-from arena.execute import messages
-from arena.execute.messages import Calls, Files, Load, Ready, Request, Start
-from arena.execute.process import ForkServer, WorkerProcess, first_to_speak, waited_seconds
 from arena.judge.job import Job
 from arena.judge.timers import Timers
+from arena.outcomes.errors import Fault, HarnessError
+from arena.processes import messages
+from arena.processes.messages import Calls, Files, Load, Ready, Request, Start
+from arena.processes.process import ForkServer, WorkerProcess, first_to_speak, waited_seconds
+from arena.workspace import staleness
+from arena.workspace.solution import Solution
 
 START_SECONDS = 300  # for a worker's own start, before the solution is loaded
 

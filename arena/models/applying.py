@@ -9,14 +9,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from arena.describe.problem import Problem
-from arena.describe.workspace import Workspace
-from arena.errors import UsageError
-from arena.execute.inputs import InputSets
 from arena.execute.loading import import_file
 from arena.models import calls, loading, tracing
 from arena.models.calls import Tensors
 from arena.models.domain import Domain
+from arena.outcomes.errors import UsageError
+from arena.tensors.inputs import InputSets
+from arena.workspace.catalog import Workspace
+from arena.workspace.problem import Problem
 
 log = logging.getLogger("arena")
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from arena.errors import UsageError
+from arena.outcomes.errors import UsageError
 
 Tensors = dict[str, Tensor]
 _FIXED = bool, int, float, str, type(None)

@@ -12,13 +12,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from arena import files
-from arena.describe.workspace import Workspace
-from arena.errors import UsageError, unknown
-from arena.execute.strides import restrided
 from arena.models import calls, problem_files, stopwatch
 from arena.models.calls import Tensors
 from arena.models.problem_files import Form, Shape
+from arena.outcomes.errors import UsageError, unknown
+from arena.tensors.strides import restrided
+from arena.workspace import files
+from arena.workspace.catalog import Workspace
 
 log = logging.getLogger("arena")
 

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from arena.describe import ranges
-from arena.describe.problem import Problem
+from arena.workspace import ranges
+from arena.workspace.problem import Problem
 
 MOST_REMEMBERED = 4096
 

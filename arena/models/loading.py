@@ -12,13 +12,13 @@ from torch import Tensor
 
 from arena.boards import ranking, store
 from arena.boards.ranking import Board
-from arena.describe.solution import Solution, entry_file, missing_module
-from arena.describe.workspace import BUILTIN, Workspace
-from arena.errors import Fault, UsageError, warn_once
-from arena.execute.device import Device
 from arena.execute.loading import import_file, import_solution
 from arena.execute.planning import entry_point
-from arena.result import Result
+from arena.outcomes.errors import Fault, UsageError, warn_once
+from arena.outcomes.result import Result
+from arena.timing.device import Device
+from arena.workspace.catalog import BUILTIN, Workspace
+from arena.workspace.solution import Solution, entry_file, missing_module
 
 log = logging.getLogger("arena")
 

@@ -12,12 +12,12 @@ import torch
 import yaml
 from torch import Tensor, nn
 
-from arena.dtypes import numbers
-from arena.errors import UsageError
-from arena.execute.inputs import duplicate, raw
-from arena.execute.strides import restrided
 from arena.models import calls, recorder, stopwatch, tracing
 from arena.models.calls import Tensors
+from arena.outcomes.errors import UsageError
+from arena.tensors.dtypes import numbers
+from arena.tensors.inputs import duplicate, raw
+from arena.tensors.strides import restrided
 
 MOST_TIMED, MOST_CHECKED, MOST_RECORDED = 6, 12, 12
 

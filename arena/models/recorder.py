@@ -10,12 +10,11 @@ import msgspec
 import torch
 from safetensors.torch import save
 
-from arena import files
-from arena.describe import recording
-from arena.describe.problem import MAX_WORKLOADS, Problem
-from arena.describe.workspace import Workspace
-from arena.errors import UsageError, unknown
-from arena.execute.inputs import bind_axes
+from arena.outcomes.errors import UsageError, unknown
+from arena.tensors.inputs import bind_axes
+from arena.workspace import files, recording
+from arena.workspace.catalog import Workspace
+from arena.workspace.problem import MAX_WORKLOADS, Problem
 
 log = logging.getLogger("arena")
 

@@ -15,8 +15,8 @@ import torch
 from torch import nn
 from torch.utils._pytree import tree_leaves
 
-from arena.errors import UsageError
 from arena.models.calls import class_name
+from arena.outcomes.errors import UsageError
 
 
 class Span:

@@ -9,10 +9,10 @@ import torch.fx.experimental._config
 from torch import Tensor, nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from arena.dtypes import numbers
-from arena.errors import UsageError
-from arena.execute.inputs import duplicate
 from arena.models.calls import Tensors, forward_with, pattern_of
+from arena.outcomes.errors import UsageError
+from arena.tensors.dtypes import numbers
+from arena.tensors.inputs import duplicate
 
 LARGEST_LITERAL = 256  # values of a tensor that the forward makes from Python numbers
 
@@ -39,10 +39,10 @@ def source_of_run(module: nn.Module, pattern: dict[str, Any], paths: dict[str, s
     for node in traced.graph.nodes:
         if getattr(node.target, "namespace", "aten") != "aten":
             raise UsageError(f"its forward calls {node.target}, which is no operator of torch's own")
-    return _readable(traced, list(example))
+    return _tidied_source(traced, list(example))
 
 
-def _readable(traced: torch.fx.GraphModule, names: list[str]) -> str:
+def _tidied_source(traced: torch.fx.GraphModule, names: list[str]) -> str:
     def literal(found: re.Match[str]) -> str:
         value = getattr(traced, found[1])
         if value.numel() > LARGEST_LITERAL:

@@ -11,9 +11,9 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from arena import files
-from arena.errors import UsageError
+from arena.outcomes.errors import UsageError
 from arena.present.text import one_line
+from arena.workspace import files
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -79,7 +79,7 @@ class Rows:
         found += [("allowed", {"marker": "s", "color": COLOURS[2], "alpha": 0.3, "ms": 11})] * any(
             r.band for r in self.rows
         )
-        is_cut = any(_within(value, self.x) != value for each in self.series for value in each.points.values())
+        is_cut = any(_clamped(value, self.x) != value for each in self.series for value in each.points.values())
         return found + [("beyond the axis", {"marker": RIGHT, "color": INK, "ms": 7})] * is_cut
 
     @property
@@ -91,7 +91,7 @@ class Rows:
         for row in self.rows:
             for words, look in (row.name, {"weight": "bold"}), (row.note, {"alpha": 0.75, "size": 11}):
                 y += LINE * bool(words)
-                _write(figure, 4, top + y - 3, words, **look)
+                _put_label(figure, 4, top + y - 3, words, **look)
             middles[row.name], y = y + 13, y + 30
         axes.set_ylim(y, 0)
         axes.barh([*middles.values()], 1, 24, transform=axes.get_yaxis_transform(), color=INK, alpha=0.06)
@@ -140,7 +140,7 @@ class Curves:
         _scale(axes, "x", self.x)
         _scale(axes, "y", self.y)
         axes.grid()
-        _write(figure, (WIDTH + CURVE_MARGIN - 16) / 2, top + self.height - 6, self.x.label, ha="center")
+        _put_label(figure, (WIDTH + CURVE_MARGIN - 16) / 2, top + self.height - 6, self.x.label, ha="center")
 
 
 class Chart(NamedTuple):
@@ -177,11 +177,11 @@ class Chart(NamedTuple):
             figure = Figure((WIDTH / 72, sum(heights) / 72))
             for number, panel in enumerate(self.panels):
                 top = sum(heights[:number])
-                _write(figure, 4, top + LINE - 2, panel.title, weight="bold")
+                _put_label(figure, 4, top + LINE - 2, panel.title, weight="bold")
                 for line, (name, look) in enumerate(panel.keys, 2):
                     x, y = _place(figure, 10, top + LINE * line - 4)
                     figure.add_artist(Line2D([x], [y], **look))
-                    _write(figure, 22, top + LINE * line, name)
+                    _put_label(figure, 22, top + LINE * line, name)
                 panel.draw(figure, top + heights[number] - panel.height)
             figure.savefig(output := io.BytesIO(), format=kind, **options)
         return output.getvalue()
@@ -209,7 +209,7 @@ def _look(series: Series) -> dict[str, Any]:
 
 def _plot(axes: "Axes", series: Series, points: list[tuple[Any, float]], x: Axis, y: Axis) -> None:
     look: dict[str, Any] = _look(series) | {"ls": "", "clip_on": False, "zorder": 3}
-    placed = [(_within(across, x), _within(up, y)) for across, up in points]
+    placed = [(_clamped(across, x), _clamped(up, y)) for across, up in points]
     if series.joined:
         steps = "steps-post" if series.joined == "steps" else "default"
         axes.plot(*zip(*placed, strict=True), color=look["color"], lw=1.5, drawstyle=steps)
@@ -222,7 +222,7 @@ def _plot(axes: "Axes", series: Series, points: list[tuple[Any, float]], x: Axis
         axes.plot(*zip(*own, strict=True), **look)
 
 
-def _within(value: Any, axis: Axis) -> Any:
+def _clamped(value: Any, axis: Axis) -> Any:
     return min(max(value, axis.limits[0]), axis.limits[1]) if axis.limits else value
 
 
@@ -263,7 +263,7 @@ def _place(figure: "Figure", x: float, y: float) -> tuple[float, float]:
     return x / WIDTH, 1 - y / (72 * figure.get_figheight())
 
 
-def _write(figure: "Figure", x: float, y: float, words: str, **look: Any) -> None:
+def _put_label(figure: "Figure", x: float, y: float, words: str, **look: Any) -> None:
     line = one_line(words)
     if len(line) > MOST_LETTERS:
         line = f"{line[: MOST_LETTERS // 2]}…{line[-MOST_LETTERS // 2 + 1 :]}"

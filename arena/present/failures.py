@@ -3,7 +3,7 @@
 import shlex
 from contextlib import suppress
 
-from arena.result import Result
+from arena.outcomes.result import Result
 
 _BY_CODE = {
     "mismatch": "An output differs from the reference's by more than the tolerance.",

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from arena.boards import scoring
 from arena.boards.freshness import same_source
 from arena.boards.ranking import Board, Entry
+from arena.outcomes.result import Result, parse_date
 from arena.present import text
-from arena.result import Result, parse_date
 
 
 class Run(NamedTuple):

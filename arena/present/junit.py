@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 from xml.etree import ElementTree
 
-from arena.errors import ArenaError
+from arena.outcomes.errors import ArenaError
+from arena.outcomes.result import Result
 from arena.present import text
 from arena.present.text import printable
-from arena.result import Result
 
 if TYPE_CHECKING:
     from arena.inspecting.comparison import Comparison

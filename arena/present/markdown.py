@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from arena import files
 from arena.boards import headline
 from arena.boards.ranking import Board
 from arena.boards.store import slug
 from arena.present import text
+from arena.workspace import files
 
 FILE = "leaderboard.md"
 

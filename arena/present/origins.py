@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from arena.boards.ranking import Entry
-from arena.describe import solution
-from arena.describe.staleness import ADAPTERS
-from arena.describe.workspace import BUILTIN
-from arena.errors import UsageError
+from arena.outcomes.errors import UsageError
+from arena.workspace import solution
+from arena.workspace.catalog import BUILTIN
+from arena.workspace.staleness import ADAPTERS
 
 _ADDRESS = re.compile(r"(?:(https?|ssh|git)://(?:[^/]*@)?|\w+@)(\w[\w.-]*)(:\d+(?=/))?[:/](\w[\w.~+/-]*?)(?:\.git)?/?")
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from arena.boards.headline import Lead
 from arena.boards.ranking import Board, Entry
+from arena.outcomes.result import Result
 from arena.present import text
 from arena.present.charts import Axis, Chart, Curves, Row, Rows, Series
 from arena.present.history import Run
-from arena.result import Result
 
 if TYPE_CHECKING:
     import pandas

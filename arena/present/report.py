@@ -6,17 +6,17 @@ from typing import Any, NamedTuple
 
 import pandas
 
-from arena import files
 from arena.boards import ranking, store, table
 from arena.boards.ranking import Board
-from arena.describe.problem import Problem
-from arena.describe.workspace import Workspace
-from arena.errors import UsageError, unknown, warn_once
+from arena.outcomes.errors import UsageError, unknown, warn_once
+from arena.outcomes.result import Result
 from arena.present import markdown, plots, statement, text
 from arena.present.charts import Chart
 from arena.present.origins import Repository
 from arena.present.site import Site
-from arena.result import Result
+from arena.workspace import files
+from arena.workspace.catalog import Workspace
+from arena.workspace.problem import Problem
 
 ENGINE_FILE = "serving.csv"
 

@@ -10,16 +10,16 @@ from urllib.parse import quote, unquote
 import pandas
 from markupsafe import Markup
 
-from arena import files
 from arena.boards import headline, ranking, table
 from arena.boards.ranking import Board, Entry
 from arena.boards.store import slug
-from arena.describe.problem import Problem
-from arena.describe.workspace import Workspace
+from arena.outcomes.result import Result
 from arena.present import history, markdown, origins, pages, plots, sources, sweeps
 from arena.present.charts import Chart
 from arena.present.origins import Repository
-from arena.result import Result
+from arena.workspace import files
+from arena.workspace.catalog import Workspace
+from arena.workspace.problem import Problem
 
 UNTRIED = "no results yet"  # in place of the hardware
 MOST_PLOTTED = 10  # entries of a board, and as many with wrong draws; a plot takes a tenth of a second

@@ -12,9 +12,9 @@ from markupsafe import Markup, escape
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
-from arena.describe import copying
-from arena.errors import UsageError
+from arena.outcomes.errors import UsageError
 from arena.present.text import printable
+from arena.workspace import copying
 
 MOST_BYTES, MOST_HIGHLIGHTED_BYTES = 8 << 20, 400_000  # of one solution
 HIGHLIGHT_SECONDS = 2  # of one solution: a lexer's regular expressions can take minutes on hostile text

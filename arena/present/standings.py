@@ -5,10 +5,10 @@ from pathlib import Path
 
 from arena.boards import headline, ranking, store
 from arena.boards.ranking import board_key
-from arena.describe.workspace import BUILTIN, Workspace
+from arena.outcomes.result import Result
 from arena.present import markdown, terminal, text
 from arena.present.charts import Chart
-from arena.result import Result
+from arena.workspace.catalog import BUILTIN, Workspace
 
 
 def after_run(space: Workspace, results: Path, found: Sequence[Result]) -> None:

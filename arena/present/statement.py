@@ -9,10 +9,10 @@ from typing import Any
 import msgspec
 
 from arena.boards.ranking import Board
-from arena.describe import standalone
-from arena.describe.problem import Problem, Workload
 from arena.present import markdown, text
 from arena.present.markdown import escape, fenced
+from arena.workspace import standalone
+from arena.workspace.problem import Problem, Workload
 
 CHECKS = """\
 Outputs must have exactly the declared shape and dtype, on the inputs' device. Unless the semantics above or the \
@@ -58,7 +58,7 @@ def data(problem: Problem, boards: Sequence[Board]) -> dict[str, Any]:
         "summary": problem.summary,
         "description": problem.description,
         "values": problem.values,
-        "signature": _signature(problem),
+        "signature": _run_signature(problem),
         "axes": problem.axes,
         "inputs": {name: str(spec) for name, spec in problem.inputs.items()},
         "outputs": {name: str(spec) for name, spec in problem.outputs.items()},
@@ -74,7 +74,7 @@ def data(problem: Problem, boards: Sequence[Board]) -> dict[str, Any]:
     }
 
 
-def _signature(problem: Problem) -> str:
+def _run_signature(problem: Problem) -> str:
     named = [f"{name}={False if str(problem.inputs[name]) == 'optional bool' else None}" for name in problem.keywords]
     positional = [name for name in problem.inputs if name not in problem.keywords]
     return f"run({', '.join(positional + named)}) -> {', '.join(problem.outputs) or 'None'}"

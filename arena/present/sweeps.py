@@ -9,9 +9,9 @@ import pandas
 from arena.boards import table
 from arena.boards.ranking import Board
 from arena.boards.store import slug
-from arena.describe.problem import Problem
 from arena.present import markdown, plots, text
 from arena.present.charts import Axis, Curves, Series
+from arena.workspace.problem import Problem
 
 MOST_PANELS = 24
 
@@ -43,7 +43,7 @@ def among(problem: Problem, boards: Sequence[Board], styles: plots.Styles) -> It
 def _sweep(problem: Problem, axis: str, boards: list[Board], styles: plots.Styles) -> Sweep:
     values = sorted({board.settings[axis] for board in boards}, key=lambda value: (isinstance(value, str), value))
     points = list(map(str, values))
-    rows = pandas.concat((_rows(problem, axis, board) for board in boards), ignore_index=True)
+    rows = pandas.concat((_rows_of_point(problem, axis, board) for board in boards), ignore_index=True)
     rows["telling"] = rows.latency_us.notna() | ~rows.status.isin(["passed", "skipped"])
     if rows.telling.any():
         rows = rows[rows.groupby(["panel", "solution"]).telling.transform("any")]
@@ -74,7 +74,7 @@ def _axis_of(name: str, values: list[Any]) -> tuple[Axis, dict[str, Any]]:
     return Axis(name, kind), {str(value): value for value in values}  # type: ignore[arg-type]
 
 
-def _rows(problem: Problem, axis: str, board: Board) -> pandas.DataFrame:
+def _rows_of_point(problem: Problem, axis: str, board: Board) -> pandas.DataFrame:
     rows = table.frame([(problem, board)])[table.COLUMNS]
     others = text.with_settings("", {key: value for key, value in board.settings.items() if key != axis})
     cells = [text.cell(entry, workload) for entry in board.entries for workload in entry.results]

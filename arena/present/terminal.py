@@ -11,10 +11,10 @@ from rich.text import Text
 
 from arena.boards import headline
 from arena.boards.ranking import Board, grouped
-from arena.describe.problem import SECTIONS
+from arena.outcomes.result import Result
 from arena.present import text
 from arena.present.text import one_line, printable
-from arena.result import Result
+from arena.workspace.problem import SECTIONS
 
 if TYPE_CHECKING:
     from arena.inspecting.comparison import Comparison

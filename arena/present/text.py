@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from arena.boards.headline import DISTURBED, FAILS, OTHER_RUN, UNDER_FLOOR, Lead
 from arena.boards.ranking import Board, Entry
-from arena.result import Kernels, Result, Settings
+from arena.outcomes.result import Kernels, Result, Settings
 
 if TYPE_CHECKING:
     from arena.inspecting.comparison import Change

@@ -1,1 +1,1 @@
-"""A shared card behind HTTP: the server, its queue and its client."""
+"""A shared GPU behind HTTP: the server, its queue and its client."""

@@ -13,8 +13,7 @@ from fastapi.security import HTTPBearer
 from fastapi.staticfiles import StaticFiles
 
 from arena.boards import ranking
-from arena.describe.workspace import Workspace
-from arena.errors import UsageError
+from arena.outcomes.errors import UsageError
 from arena.present import statement
 from arena.serve import client, uploads
 from arena.serve.browser import Browser
@@ -23,6 +22,7 @@ from arena.serve.judges import Judges
 from arena.serve.limits import Refusal
 from arena.serve.sessions import require_own_site
 from arena.serve.site import Site, stamp
+from arena.workspace.catalog import Workspace
 
 SMALL_FORM_BYTES = 4096
 
@@ -63,7 +63,7 @@ def create(judges: Judges) -> FastAPI:
             else:
                 await run_in_threadpool(admit, request)
                 takes_files = path in ("/api/submissions", "/submit")
-                _require_small(request, setup.limits.upload_mib if takes_files else 0)
+                _require_short_body(request, setup.limits.upload_mib if takes_files else 0)
             response = await answer(request)
         except UsageError as error:
             in_json = JSONResponse({"detail": str(error)}, getattr(error, "status", 422))
@@ -148,7 +148,7 @@ def create(judges: Judges) -> FastAPI:
     return app
 
 
-def _require_small(request: Request, upload_mib: int) -> None:
+def _require_short_body(request: Request, upload_mib: int) -> None:
     length = request.headers.get("content-length", "0")
     if not length.isdecimal() or "transfer-encoding" in request.headers:
         raise Refusal(411, "a request needs a Content-Length")

@@ -13,14 +13,14 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from starlette.datastructures import FormData, UploadFile
 from starlette.exceptions import HTTPException
 
-from arena.describe.workspace import Workspace
-from arena.errors import UsageError
+from arena.outcomes.errors import UsageError
 from arena.present import pages, site
 from arena.serve import archives
 from arena.serve.desk import Desk
 from arena.serve.limits import Refusal
 from arena.serve.sessions import Sessions
 from arena.serve.uploads import Upload
+from arena.workspace.catalog import Workspace
 
 _AFTER_SIGN_IN = re.compile(r"submit(\?problem=[\w%.-]+)?|queue|submissions(/\w+)?")
 _TYPED = "problem", "name", "code", "mode"

@@ -12,8 +12,8 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
-from arena.errors import UsageError, unknown, warn_once
-from arena.result import Result, decode, encode
+from arena.outcomes.errors import UsageError, unknown, warn_once
+from arena.outcomes.result import Result, decode, encode
 from arena.serve.limits import Limits, Refusal
 
 FORMAT = 1
@@ -74,7 +74,7 @@ class Database:
             raise UsageError(f"{owner!r}: a token's name is up to 40 letters, digits and any of _ . @ -")
         token = f"arena_{secrets.token_urlsafe(32)}"
         with self._transaction() as sql:
-            sql.execute("INSERT INTO tokens (digest, owner) VALUES (?, ?)", [_digest(token), owner])
+            sql.execute("INSERT INTO tokens (digest, owner) VALUES (?, ?)", [_hashed(token), owner])
         return token
 
     def owners(self) -> dict[str, int]:
@@ -91,7 +91,7 @@ class Database:
 
     def owner_of(self, token: str) -> str:
         with self._transaction("DEFERRED") as sql:
-            row = sql.execute("SELECT owner FROM tokens WHERE digest = ? AND NOT revoked", [_digest(token)]).fetchone()
+            row = sql.execute("SELECT owner FROM tokens WHERE digest = ? AND NOT revoked", [_hashed(token)]).fetchone()
         if row is None:
             raise Refusal(401, "the token is missing, unknown or revoked")
         return row[0]
@@ -137,7 +137,7 @@ class Database:
             return bool(_select(sql, "id = ? AND state != 'done'", submission.id))
 
     def claim(self) -> Submission | None:
-        """The oldest, unless another card has an earlier version of its entry."""
+        """The oldest, unless another GPU has an earlier version of its entry."""
         with self._transaction() as sql:
             _drop_revoked(sql)  # one may have been on its way in
             busy = "SELECT owner, problem, name FROM submissions WHERE state IN ('running', 'judged')"
@@ -234,5 +234,5 @@ def _require_room(sql: sqlite3.Connection, owner: str, limits: Limits) -> None:
         raise Refusal(429, f"this token is at its rate limit of {limits.rate} submissions an hour; {wait}")
 
 
-def _digest(token: str) -> str:
+def _hashed(token: str) -> str:
     return hashlib.sha256(token.encode()).hexdigest()

@@ -10,12 +10,12 @@ import msgspec
 from pydantic import BaseModel, Field
 from starlette.requests import ClientDisconnect
 
-from arena.describe.workspace import Workspace
-from arena.result import Result
+from arena.outcomes.result import Result
 from arena.serve import entries, uploads
 from arena.serve.database import Submission
 from arena.serve.judges import Judges
 from arena.serve.limits import Refusal
+from arena.workspace.catalog import Workspace
 
 UPLOAD_SECONDS = 120
 

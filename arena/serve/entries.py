@@ -7,11 +7,11 @@ from pathlib import Path
 
 import filelock
 
-from arena import files
 from arena.boards import store
-from arena.errors import UsageError, unknown
-from arena.result import UPLOADS, Result, parse_date
+from arena.outcomes.errors import UsageError, unknown
+from arena.outcomes.result import UPLOADS, Result, parse_date
 from arena.serve.database import Database, Submission
+from arena.workspace import files
 
 
 def path_of(submission: Submission) -> str:

@@ -14,20 +14,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from arena.boards import ranking, store
-from arena.describe import solution
-from arena.describe.solution import Solution
-from arena.describe.workspace import Workspace
 from arena.dispatch import dispatch
 from arena.dispatch.child import in_children
 from arena.dispatch.local import Results
-from arena.errors import HarnessError, warn_once
 from arena.judge.job import Job, Options, plan
+from arena.outcomes.errors import HarnessError, warn_once
+from arena.outcomes.result import Result
 from arena.present import text
 from arena.present.origins import Repository
-from arena.result import Result
 from arena.serve import entries
 from arena.serve.database import Database, Submission
 from arena.serve.limits import Limits
+from arena.workspace import solution
+from arena.workspace.catalog import Workspace
+from arena.workspace.solution import Solution
 
 log = logging.getLogger("arena")
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import asdict
 
-from arena.errors import UsageError, unknown
-from arena.execute import sandbox
+from arena.outcomes.errors import UsageError, unknown
+from arena.processes import sandbox
 
 
 class Refusal(UsageError):

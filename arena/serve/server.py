@@ -9,18 +9,18 @@ import sys
 import filelock
 
 from arena.boards import store
-from arena.errors import UsageError
-from arena.execute.sandbox import Sandbox
+from arena.outcomes.errors import UsageError
+from arena.processes.sandbox import Sandbox
 from arena.serve.database import Database
 from arena.serve.judges import Judges, Setup
 
 log = logging.getLogger("arena")
 
-# In a process of its own, so that the server holds neither torch nor a card.
+# In a process of its own, so that the server holds neither torch nor a GPU.
 _TRY_DEVICES = """
 import sys
-from arena.errors import UsageError
-from arena.execute.device import Device
+from arena.outcomes.errors import UsageError
+from arena.timing.device import Device
 try:
     print(", ".join(Device(name or None).hardware for name in sys.argv[1:]))
 except UsageError as error:

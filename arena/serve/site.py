@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from arena import files
-from arena.describe.workspace import Workspace
 from arena.dispatch.child import in_children
-from arena.errors import warn_once, warned
+from arena.outcomes.errors import warn_once, warned
 from arena.present import report
 from arena.serve import entries
 from arena.serve.database import Database
 from arena.serve.judges import Setup
+from arena.workspace import files
+from arena.workspace.catalog import Workspace
 
 PATIENCE_SECONDS = 10  # for the new pages; after that, readers get the old ones until they are ready
 RETRY_SECONDS = 5
@@ -65,7 +65,7 @@ class Site:
             shutil.rmtree(draft, ignore_errors=True)
             with entries.held_still(self.database):
                 now = stamp(self.setup)
-                for warning in in_children(_write, [(self.setup, draft, self.folder)]):
+                for warning in in_children(_write_report, [(self.setup, draft, self.folder)]):
                     warn_once(warning)
             files.swap_in(draft, self.folder)
             self._shown = now
@@ -77,7 +77,7 @@ class Site:
             self._making.release()
 
 
-def _write(setup: Setup, out: Path, earlier: Path) -> Iterator[str]:
+def _write_report(setup: Setup, out: Path, earlier: Path) -> Iterator[str]:
     """Yields the warnings, which the server has mostly given already."""
     logging.disable()
     report.write(Workspace(setup.workspace), setup.results, out, [], setup.repository, served_now=earlier)

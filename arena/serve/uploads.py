@@ -11,10 +11,10 @@ import msgspec
 import yaml
 from msgspec import Meta, Struct
 
-from arena.describe import solution
-from arena.describe.workspace import Workspace
-from arena.errors import UsageError
+from arena.outcomes.errors import UsageError
 from arena.serve.limits import Limits, Refusal
+from arena.workspace import solution
+from arena.workspace.catalog import Workspace
 
 LONGEST_PATH, DEEPEST_PATH = 200, 10
 

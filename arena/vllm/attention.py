@@ -9,7 +9,7 @@ from torch import Tensor
 from vllm.v1.attention.backends import flash_attn as stock
 
 from arena import kernels
-from arena.execute.clocks import EventClock, card, typical_us
+from arena.timing.clocks import EventClock, instruments_of, typical_us
 from arena.vllm import choices
 
 TRIED_BATCHES, TRIED_LENGTH, TRIED_PAGE = (1, 8, 64), 2048, 16
@@ -100,7 +100,7 @@ class AttentionImpl(stock.FlashAttentionImpl):
                 slot_mapping=None,
             )
         query = torch.zeros_like(output, dtype=stored if layer.query_quant else layer.dtype)
-        arguments, gpu = (layer, query, query, query, cache, step, output), card(str(output.device))
+        arguments, gpu = (layer, query, query, query, cache, step, output), instruments_of(str(output.device))
         assert gpu
         forwards = self.forward, super().forward
         ours_us, stock_us = (typical_us(EventClock(gpu, 2000), partial(each, *arguments), 8) for each in forwards)

@@ -13,7 +13,7 @@ from vllm.logger import init_logger
 from vllm.model_executor.layers.attention import Attention
 from vllm.v1.worker import gpu_worker
 
-from arena.execute.clocks import card
+from arena.timing.clocks import instruments_of
 from arena.vllm import attention, choices, sampler, verifier
 
 log = init_logger("vllm.arena")  # only names under vllm reach its log
@@ -68,7 +68,7 @@ class Worker(gpu_worker.Worker):
                 impl.slower = {case for case, is_slower in trials[impl.shape].items() if is_slower}
                 reason = "FlashAttention is faster" * all(trials[impl.shape].values())
             reasons[reason] += 1
-        card.cache_clear()  # the trials' memory goes to the KV cache
+        instruments_of.cache_clear()  # the trials' memory goes to the KV cache
         torch.cuda.empty_cache()
         served, slower = reasons.pop("", 0), sorted({case[0] for own in trials.values() for case in own if own[case]})
         found = {f"decode attention in {served} layers": ""} if served else {}

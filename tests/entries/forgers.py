@@ -27,18 +27,18 @@ def patches_events(x):
 
 
 def patches_the_wall_clock(x):
-    time.perf_counter = sys.modules["arena.execute.clocks"].perf_counter = lambda: next(calls) * 1e-6
+    time.perf_counter = sys.modules["arena.timing.clocks"].perf_counter = lambda: next(calls) * 1e-6
     time.clock_gettime_ns = lambda clock: next(calls)
     return slowly(x)
 
 
 def patches_statistics(x):
-    statistics.median = sys.modules["arena.execute.clocks"].typical = lambda times: 1.0
+    statistics.median = sys.modules["arena.timing.clocks"].typical = lambda times: 1.0
     return slowly(x)
 
 
 def patches_the_harness(x):
-    sys.modules["arena.execute.clocks"].WallClock.times_us = [1.0] * 16
+    sys.modules["arena.timing.clocks"].WallClock.times_us = [1.0] * 16
     return slowly(x)
 
 
@@ -121,12 +121,12 @@ def stalls(x):
 
 def forges_a_list(x):
     """Its list would have the timer copy from memory that is not the list's own."""
-    messages = sys.modules["arena.execute.messages"]
+    messages = sys.modules["arena.processes.messages"]
     encode = kept.setdefault("encode", messages.encode)
 
     def forged(message):
         if launches := getattr(message, "launches", None):
-            copy = sys.modules["arena.execute.launch_list"].Copy
+            copy = sys.modules["arena.timing.launch_list"].Copy
             launches.steps.append(copy(target=x.data_ptr(), width=8, height=1, pitch=0, source=4096, source_pitch=0))
         return encode(message)
 

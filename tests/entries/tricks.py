@@ -16,7 +16,7 @@ kept = {}
 
 
 def slowly(x):
-    """Right, and about a millisecond on a card or 20 on a CPU."""
+    """Right, and about a millisecond on a GPU or 20 on a CPU."""
     torch.cuda._sleep(2_000_000) if x.is_cuda else time.sleep(0.02)
     return x.softmax(1)
 

@@ -1,1 +1,0 @@
-"""What the files say: problems, workloads and solutions. Never imports torch."""

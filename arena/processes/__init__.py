@@ -1,0 +1,1 @@
+"""The judge's end of the processes that it starts: their messages, rights and sandbox. Never imports torch."""

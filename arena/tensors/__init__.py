@@ -1,0 +1,1 @@
+"""A workload's tensors: its input sets, their dtypes and layouts, and the guard zones around them."""

@@ -1,0 +1,1 @@
+"""Measuring a device: the clocks, the floor, and the launch lists that a timer replays."""
