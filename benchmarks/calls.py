@@ -1,6 +1,7 @@
 """What the library costs inside an engine: a call in a Python loop, a graph's replay, and an engine's layouts."""
 
 from functools import partial
+from typing import Any
 
 import torch
 from common import Work, call_of, inputs_of, loop_us, problem_of, rivals_of
@@ -43,7 +44,8 @@ def page_lists() -> None:
         "K and V in one tensor": (*torch.stack([k, v], 1).unbind(1), indptr, indices),
     }
     for layout, paged in layouts.items():
-        print(f"gqa_paged_decode, {layout}: {device_us(partial(kernels.gqa_paged_decode, q, *paged, scale)):.2f}")
+        arguments: list[Any] = [q, *paged, scale]
+        print(f"gqa_paged_decode, {layout}: {device_us(partial(kernels.gqa_paged_decode, *arguments)):.2f}")
 
 
 def block_tables() -> None:

@@ -43,7 +43,7 @@ def module_of(solution: str) -> Any:
 
 def call_of(problem: Problem, solution: str, inputs: Inputs) -> Work:
     """With its planning done."""
-    run = entry_point(problem, module_of(solution))
+    run = entry_point(problem, module_of(solution), {})
     return partial(call, problem, run.run_for(inputs) if isinstance(run, Planner) else run, inputs)
 
 

@@ -13,7 +13,7 @@ import torch
 import yaml
 
 import arena
-from arena.tensors.inputs import form
+from arena.tensors.inputs import dtype_and_shape
 from arena.workspace import files
 
 HELPERS = """import torch
@@ -176,8 +176,8 @@ def write(root: Path, kernel: str) -> tuple[str, str]:
     exec(reference := f"{start}return {expression}\n", scope := dict[str, torch.nn.Module]())
     outputs = found if isinstance(found := scope["run"](**samples), tuple) else [found]
     definition = {
-        "inputs": {own: form(sample) for own, sample in samples.items()},
-        "outputs": {f"y{n}": form(output) for n, output in enumerate(outputs)},
+        "inputs": {own: dtype_and_shape(sample) for own, sample in samples.items()},
+        "outputs": {f"y{n}": dtype_and_shape(output) for n, output in enumerate(outputs)},
         "check": {"small": {}},
         "timed": {"default": {}},
     }

@@ -34,8 +34,8 @@ class Served:
     def submit(self, folder: Path, problem: str, owner: str) -> subprocess.Popen[bytes]:
         words = [str(folder), "--problem", problem, "--to", f"http://127.0.0.1:{self.port}", "--json"]
         variables = os.environ | {"ARENA_TOKEN": Database(self.root).add_token(owner)}
-        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen([sys.executable, client.__file__, *words], env=variables, **pipes)
+        command = [sys.executable, client.__file__, *words]
+        return subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
 
 
 def overhead(served: Served, mine: Path) -> None:
@@ -59,6 +59,7 @@ def kernels(served: Served, mine: Path) -> None:
 def crowd(served: Served, mine: Path) -> None:
     began, clients = time.perf_counter(), [served.submit(mine, "toy", f"client{number}") for number in range(50)]
     for each in clients:
+        assert each.stderr
         each.stderr.readline()
     print(f"all 50 were accepted after {time.perf_counter() - began:.1f} s")
     answers = []
@@ -72,6 +73,7 @@ def crowd(served: Served, mine: Path) -> None:
 
 def kill(served: Served, mine: Path) -> None:
     waiting = served.submit(mine, "toy", "killed")
+    assert waiting.stderr
     while b"large" not in waiting.stderr.readline():
         pass
     served.process.kill()

@@ -35,7 +35,17 @@ MODELS = {
 }
 SHAPES = (1, 1000), (32, 1000), (256, 1000), (1, 8000), (32, 8000)  # 256 contexts of 8,000 would take over 230 GB
 FILTERS = {"temperature": 0.7, "top_k": 50, "top_p": 0.9}
-REQUESTS = {"greedy": {"temperature": 0}, "top-p": {"top_p": 0.95}, "top-k, top-p": FILTERS, "seeded": FILTERS}
+REQUESTS: dict[str, dict[str, Any]] = {
+    "greedy": {"temperature": 0},
+    "top-p": {"top_p": 0.95},
+    "top-k, top-p": FILTERS,
+    "seeded": FILTERS,
+}
+    "greedy": {"temperature": 0},
+    "top-p": {"top_p": 0.95},
+    "top-k, top-p": FILTERS,
+    "seeded": FILTERS,
+}
 DRAFTS, SETTLING, TIMED, PROFILED, LOGIT_SPREAD = 3, 4, 12, 4, 3.0
 
 
@@ -110,7 +120,7 @@ class Engine:
 
     def decoding(self, batch: int, context: int, requests: str) -> Iterator[None]:
         """Yields once all requests decode. The prompts repeat, so that the prefix cache spares later prefills."""
-        rng, names, started = torch.Generator().manual_seed(context), [], set()
+        rng, names, started = torch.Generator().manual_seed(context), [], set[str]()
         for number in range(batch):
             prompt = {"prompt_token_ids": torch.randint(100_000, (context - 40,), generator=rng).tolist()}
             settings = REQUESTS[requests] | {"seed": number if requests == "seeded" else None}

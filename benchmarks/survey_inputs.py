@@ -3,7 +3,8 @@
 from typing import Any
 
 Values = dict[str, Any]
-NEAR_FLAT, MODEL = {"rows": "near-flat"}, {"rows": "model"}
+NEAR_FLAT: Values = {"rows": "near-flat"}
+MODEL: Values = {"rows": "model"}
 
 
 def _sampler(batch_size: int, k: Any, p: Any, **more: Any) -> Values:
@@ -64,7 +65,8 @@ def _listed(batch_size: int, tokens: int, **more: Any) -> Values:
     return {"batch_size": batch_size, "num_kv_indices": tokens, "num_pages": tokens + 16, **more}
 
 
-ONE_LONG, EVEN = {"shares": [200] + [1] * 63}, {"shares": [1]}
+ONE_LONG: Values = {"shares": [200] + [1] * 63}
+EVEN: Values = {"shares": [1]}
 PAGE_LISTS = [
     *(_listed(1, tokens) for tokens in (7, 100, 2000, 8192, 131072)),
     *(_listed(*sizes) for sizes in [(2, 3000), (4, 16000), (8, 4000), (8, 100000), (32, 2000), (32, 40000)]),

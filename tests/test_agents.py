@@ -1,9 +1,7 @@
 """`evaluate`, `compare` and `profile` from Python, and the gate."""
 
 import json
-import re
 import shutil
-from pathlib import Path
 
 import pytest
 import records
@@ -78,14 +76,3 @@ def test_profile_leaves_the_caller_alone(submit):
     found = arena.profile("toy", submit("mine", RIGHT), "large", device="cpu")
     assert ([launch.name for launch in found.launches], found.log[:5]) == (["aten::softmax"], "hello")
     assert "signal 6" in arena.profile("toy", submit("dies", "import os\nos.abort()"), "large", device="cpu").error
-
-
-def test_the_examples_of_the_python_page(submit, workspace, capsys):
-    records.save_pass(workspace / "results", submit("mine").name, 20.0, hardware="cpu")
-    page = (Path(__file__).parent.parent / "docs" / "python.md").read_text()
-    names = {}
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(example, names)
-    assert (names["found"].passed, names["tokens"].shape) == (True, (8,))
-    assert "which has rank" in capsys.readouterr().out
-    assert list(workspace.glob("workloads/top_k_sampling/*.safetensors"))

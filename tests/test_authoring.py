@@ -1,24 +1,6 @@
-import re
-from pathlib import Path
-
 import pytest
 
 import arena
-
-DOCS = Path(__file__).parent.parent / "docs"
-
-
-def test_the_walk_through_of_the_docs(tmp_path, monkeypatch, cli):
-    page = (DOCS / "problems.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    for name, text in re.findall(r"Save this as `(.+)`:\n\n```\w+\n([^`]+)```", page):
-        Path(name).parent.mkdir()
-        Path(name).write_text(text)
-    commands = re.search(r"```sh\n([^`]+)```", page)[1].splitlines()
-    assert [cli(command.removeprefix("arena ")).code for command in commands] == [0, 0, 0]
-    assert arena.leaderboard("rmsnorm")[0].entries[0].rank == 1
-    Path("solutions/my_rmsnorm/run.py").write_text("def run(x, weight, eps):\n    pass\n")
-    assert {result.status for result in arena.check("rmsnorm")} == {"incorrect"}
 
 
 def test_validate_refuses_a_problem_that_zeros_pass(workspace, cli):
@@ -47,6 +29,7 @@ def test_a_workload_key_that_nothing_reads_is_refused(workspace, cli):
 )
 def test_each_reference_passes_as_a_solution_and_zeros_fail(cli, problem, workload):
     smaller = ["--set", "vocab_size=300"] if problem.endswith(("k_sampling", "p_sampling")) else []
+    smaller += ["--quick"] * (problem == "rejection_sampling")  # its reference loops in Python
     finished = cli(f"validate --device cpu --problem {problem} --workload {workload} --seed 1", *smaller)
     assert finished.code == 0, finished.err
 

@@ -72,7 +72,8 @@ def test_a_bad_range_is_named(define, cli, written, message):
     assert "drawn.drawn.rows" in done.err and message in done.err
 
 
-def test_a_failure_shows_its_values_repeats_stands_and_is_tried_again(define, submit, cli):
+def test_a_failure_shows_its_values_repeats_stands_and_is_tried_again(define, submit, cli, monkeypatch):
+    monkeypatch.setattr(budget, "SECONDS_A_FAMILY", (1000, 1000))  # so that the count of draws is no race
     submit("mine", ONLY_WHEN_LONG)
     *listed, failed = arena.run("toy", seed=1, device="cpu")
     assert [result.status for result in [*listed, failed]] == ["passed", "passed", "incorrect"]

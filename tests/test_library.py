@@ -68,9 +68,8 @@ def test_every_tensor_argument_is_checked(name, device):
                     call(problem, getattr(kernels, name), inputs | {argument: replacement})
 
 
-@pytest.mark.parametrize(
-    ("major", "minor", "limit"), [(8, 0, 166912), (8, 6, 101376), (8, 9, 101376), (10, 0, 232448), (12, 0, 101376)]
-)
+# Ampere has no clusters, and Blackwell no wgmma. Each is tried in its model with the least shared memory.
+@pytest.mark.parametrize(("major", "minor", "limit"), [(8, 6, 101376), (12, 0, 101376)])
 def test_on_other_gpus_each_kernel_fits_or_the_library_falls_back(major, minor, limit):
     command = [sys.executable, Path(__file__).with_name("other_gpu.py"), str(major), str(minor), str(limit)]
     found = json.loads(subprocess.check_output(command))
@@ -185,7 +184,6 @@ def test_a_copy_of_a_built_in_kernel_stands_alone_and_uses_its_own_files(workspa
     assert check_on_cpu("mine", problem, workload).status == "error"
 
 
-def test_a_copy_of_a_triton_form_passes(workspace, cli):
-    assert cli("new mine --from triton_rejection_sampling").code == 0
-    assert check_on_cpu("mine", "rejection_sampling", "placeholders").status == "passed"
+def test_new_refuses_a_copy_in_another_language_and_a_missing_problem(submit, cli):
+    submit("mine")
     assert cli("new other --from mine --language cuda").code == cli("new other").code == 2

@@ -20,14 +20,21 @@ SMALL = {
 }
 
 
+def smaller(problem, kind):
+    if problem == "rejection_sampling":
+        return {"num_requests": 5} if kind == "triton" else {}  # the interpreter takes a second for each
+    return {"vocab_size": 1500} if problem.startswith("top") and "sampling" in problem else {}
+
+
 @pytest.mark.parametrize("kind", ["torch", "triton"])
 @pytest.mark.parametrize("problem", SMALL)
-def test_a_portable_solution_passes_on_a_cpu(problem, kind):
-    options = {"settings": {"vocab_size": 1500}} if problem.startswith("top") and "sampling" in problem else {}
-    solutions, workloads = [f"{kind}_{problem}"], SMALL[problem]
-    results = arena.check(
-        problem, solutions=solutions, workloads=workloads, device="cpu", quick=True, seed=1, **options
-    )
+def test_a_portable_solution_passes_on_a_cpu(workspace, cli, problem, kind):
+    solution, workloads = f"{kind}_{problem}", SMALL[problem]
+    if solution == "triton_rejection_sampling":  # it has the most files, so it also shows that a copy is whole
+        assert cli("new copy --from", solution).code == 0
+        solution = "copy"
+    options = {"device": "cpu", "quick": True, "seed": 1, "settings": smaller(problem, kind)}
+    results = arena.check(problem, solutions=[solution], workloads=workloads, **options)
     assert [result.status for result in results] == ["passed"] * len(workloads), results[-1].reason
     assert all(("interpreter" in result.reason) == (kind == "triton") for result in results)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from arena.dispatch.local import opened
+from arena.dispatch.local import Verdict, opened
 from arena.judge.job import Job
 from arena.outcomes.result import Result
 from arena.workspace.problem import Problem, Workload
@@ -45,12 +45,20 @@ def faults(job: Job, device: str | None, quick: bool, report: Callable[[Result],
             for kind, passes in _cheats(problem, group):
                 cheat = _CHEAT.format(kind=kind, inputs=list(problem.inputs), inplace=problem.inputs_with("inplace"))
                 Path(root, "run.py").write_text(reference + cheat, encoding="utf-8")
-                with closing(verdict(replace(job, workloads=group), Solution("cheat", root, None, None))) as results:
-                    unnoticed = all(result.status == "passed" for result in results)
-                if unnoticed:
+                if _goes_unnoticed(verdict, replace(job, workloads=group), root):
                     found.append(f"{passes} {', '.join(workload.name for workload in group)}")
                     break
     return found
+
+
+def _goes_unnoticed(verdict: Verdict, job: Job, folder: str) -> bool:
+    """A quick verdict catches most cheats, and spares the many calls of a slow reference."""
+    cheat = Solution("cheat", folder, None, None, backend="torch")  # it has no kernels to compile
+    for quick in True, False:
+        with closing(verdict(replace(job, quick=quick), cheat)) as results:
+            if any(result.status != "passed" for result in results):
+                return False
+    return True
 
 
 def _cheats(problem: Problem, workloads: list[Workload]) -> Iterator[tuple[str, str]]:

@@ -13,6 +13,7 @@ DRAWS_ACROSS_BATCHES = 64
 SPARE_SECONDS = 0.15  # spent on draws beyond a workload's `calls`
 BRIEF_SECONDS = 1.0  # all that is spent where `calls` would take too long to be worth it
 FEWEST_HARD_SETS = 3
+SECONDS_FOR_HARD_SETS, QUICK_SECONDS_FOR_HARD_SETS = 15, 0.5  # on each workload
 MOST_TIMERS = 5
 STEADY_US = 16  # on an H100 a launch differs by up to 0.3 µs between processes, which is under 2% of this
 
@@ -49,7 +50,7 @@ def for_expectations(on_gpu: bool, quick: bool, effort: float) -> tuple[int, flo
 
 
 def seconds_for_hard_sets(quick: bool, effort: float) -> float:
-    return (0.5 if quick else 15) * effort
+    return (QUICK_SECONDS_FOR_HARD_SETS if quick else SECONDS_FOR_HARD_SETS) * effort
 
 
 def timers_for(latency_us: float) -> int:

@@ -13,7 +13,7 @@ from arena.outcomes.errors import Fault
 from arena.tensors.dtypes import bits, numbers
 from arena.tensors.pieces import WHOLE, Piece
 
-CHUNK = 1 << 22
+CHUNK, CPU_CHUNK = 1 << 22, 1 << 16  # values. A CPU is five times as fast when the float64 copies stay in its cache
 BIAS = 0.007  # three roundings to bfloat16 of a factor that a whole row shares stay below it, and 1% does not
 
 # Relative to |expected| plus the root mean square of its row, so that cancellation is no fault.
@@ -143,7 +143,7 @@ def _in_chunks(got: Tensor, expected: Expected, dtype: torch.dtype) -> Iterator[
     plain = expected.values if expected.plain is None else expected.plain
     atol = torch.as_tensor(0 if expected.atol is None else expected.atol, device=got.device).expand(got.shape)
     tables = [tensor.reshape(-1, width) for tensor in (got, expected.values, plain, atol)]
-    step = max(CHUNK // width, 1)
+    step = max((CPU_CHUNK if got.is_cpu else CHUNK) // width, 1)
     for start in range(0, len(tables[0]), step):
         actual, wanted, own, allowed = (table[start : start + step].double() for table in tables)
         own_error = (own - wanted).nan_to_num_(0, posinf=0, neginf=0)

@@ -20,10 +20,10 @@ TERMS = {
     "latency": "the time of one call.",
     "floor": "the time that the hardware needs just to read a workload's data, or to do its arithmetic.",
     "share of the floor": "floor / latency, so 100% is the limit. Over several workloads it is a geometric mean.",
-    "score": "the share of the floor as a fraction: the geometric mean of floor / latency over the timed workloads.",
+    "score": "the geometric mean of floor / latency over the timed workloads. Higher is better, and 1 is the limit.",
     "rank": "by score, among entries that pass every check, with self-timed ones last. Those within each other's noise"
     " share one, marked =.",
-    "speed-up": "how many times as fast as the best outside entry on each workload, as a geometric mean."
+    "speed-up": "how many times as fast as the fastest rival on each workload, as a geometric mean."
     " An outside entry is one by another author than the winner's.",
     "off the board": "a rival that cannot be an entry, since it has no package or computes something a little"
     " different. It was timed by itself, and still counts.",
@@ -86,7 +86,7 @@ def title(board: Board) -> str:
 def method(board: Board) -> str:
     start = "A time is the mean of the middle half of many calls, plus any stalls that recur."
     if board.hardware == "cpu":
-        return f"{start} The judge holds the stopwatch. The largest workloads are left out."
+        return f"{start} The judge holds the stopwatch. A CPU leaves out workloads of over {CPU_INPUT_BYTES >> 20} MiB."
     return (
         f"{start} Unless it is marked, it is certified: another process replayed the entry's launches and timed them."
     )
