@@ -5,6 +5,7 @@ Name problems to run only those.
 
 import secrets
 import sys
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from statistics import median
@@ -25,7 +26,8 @@ def flashinfer_from_logits(inputs: Inputs) -> Work | None:
 
     from arena.adapters.flashinfer import sampler
 
-    logits, t, min_p, k, p = (inputs[name] for name in ("logits", "temperature", "min_p", "top_k", "top_p"))
+    logits, rows = inputs["logits"], slice(None) if inputs["slots"] is None else inputs["slots"]
+    t, min_p, k, p = (inputs[name][rows] for name in ("temperature", "min_p", "top_k", "top_p"))
     by_k, by_p, by_min_p = bool(((k > 0) & (k < logits.shape[1])).any()), bool((p < 1).any()), bool((min_p > 0).any())
     if inputs["allowed"] is not None or bool((t == 0).any()) or (by_min_p and (by_k or by_p)):
         return None
@@ -66,7 +68,7 @@ def flash_attention_in_float8(inputs: Inputs) -> Work | None:
     """It takes the query in float8 too."""
     from arena.adapters.flash_attention import planned
 
-    if inputs["kv_scales"] is None:
+    if inputs["kv_scales"] is None or inputs["q"].dtype != torch.bfloat16:
         return None
     k, lengths, q = inputs["k_cache"], inputs["seq_lens"], inputs["q"].flatten(0, 1).to(torch.float8_e4m3fn)
     scales = [torch.full((len(lengths), k.shape[2]), x, device="cuda") for x in (1.0, *inputs["kv_scales"].tolist())]
@@ -74,22 +76,33 @@ def flash_attention_in_float8(inputs: Inputs) -> Work | None:
     return partial(attend, q, k, inputs["v_cache"], inputs["sm_scale"], None, scales)
 
 
+def xqa_in_float8(inputs: Inputs) -> Work | None:
+    """It takes the cache's scales from the host."""
+    from arena.adapters.xqa import planned
+
+    if inputs["kv_scales"] is None:
+        return None
+    q, k, (k_scale, v_scale) = inputs["q"].flatten(0, -3), inputs["k_cache"], inputs["kv_scales"].tolist()
+    attend = planned(q, k, inputs["block_table"], inputs["seq_lens"], inputs["window"], inputs["q_starts"])
+    return partial(attend, q, k, inputs["v_cache"], inputs["sm_scale"] * k_scale, inputs["sinks"], v_scale)
+
+
 def flash_attention_with_natural_lse(inputs: Inputs) -> Work:
     q, k, v, indptr, indices, scale = inputs.values()
     return partial(module_of("flashattention_gqa_paged_decode").bare(q, k, indptr, indices), q, k, v, scale)
 
 
-BARE = {
-    "sample_from_logits": ("FlashInfer", flashinfer_from_logits),
-    "top_k_sampling": ("FlashInfer", flashinfer_in_int32),
-    "top_k_top_p_sampling": ("FlashInfer", flashinfer_in_int32),
-    "paged_attention": ("FlashAttention 3", flash_attention_in_float8),
-    "gqa_paged_decode": ("FlashAttention 3", flash_attention_with_natural_lse),
+BARE: dict[str, dict[str, Callable[[Inputs], Work | None]]] = {
+    "sample_from_logits": {"FlashInfer": flashinfer_from_logits},
+    "top_k_sampling": {"FlashInfer": flashinfer_in_int32},
+    "top_k_top_p_sampling": {"FlashInfer": flashinfer_in_int32},
+    "paged_attention": {"FlashAttention 3": flash_attention_in_float8, "FlashInfer XQA": xqa_in_float8},
+    "gqa_paged_decode": {"FlashAttention 3": flash_attention_with_natural_lse},
 }
 
 
-def measured_us(name: str, workload: str) -> float | None:
-    calls = [BARE[name][1](inputs_of(name, workload, seed)) for seed in SEEDS]
+def measured_us(name: str, workload: str, rival: str) -> float | None:
+    calls = [BARE[name][rival](inputs_of(name, workload, seed)) for seed in SEEDS]
     return round(median(latency_us(call, calls=41) for call in calls if call), 2) if all(calls) else None
 
 
@@ -125,8 +138,9 @@ def main(names: list[str]) -> None:
     for name in names:
         file = store.RunFile(SPACE.results(None), hardware, name)
         for workload in (w.name for w in problem_of(name).workloads.values() if w.is_timed):
-            if time_us := measured_us(name, workload):
-                file.add(record(name, workload, BARE[name][0], hardware, time_us, run))
+            for rival in BARE[name]:
+                if time_us := measured_us(name, workload, rival):
+                    file.add(record(name, workload, rival, hardware, time_us, run))
 
 
 if __name__ == "__main__":

@@ -41,11 +41,6 @@ REQUESTS: dict[str, dict[str, Any]] = {
     "top-k, top-p": FILTERS,
     "seeded": FILTERS,
 }
-    "greedy": {"temperature": 0},
-    "top-p": {"top_p": 0.95},
-    "top-k, top-p": FILTERS,
-    "seeded": FILTERS,
-}
 DRAFTS, SETTLING, TIMED, PROFILED, LOGIT_SPREAD = 3, 4, 12, 4, 3.0
 
 

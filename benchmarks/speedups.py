@@ -22,7 +22,7 @@ def row(problem: str) -> str:
 def surveyed(problem: str) -> list[str]:
     if not (file := HERE / "survey" / f"{problem}.csv").exists():
         return ["-"] * 3
-    rows = list(csv.DictReader(file.read_text().splitlines()))
+    rows = [row for row in csv.DictReader(file.read_text().splitlines()) if row["rival"]]
     gains, worst = [float(row["speed_up"]) for row in rows], min(float(row["least_on_a_seed"]) for row in rows)
     return [f"{geometric_mean(gains):.2f}", f"{worst:.2f}", f"{sum(gain < 1 / 1.1 for gain in gains)} of {len(gains)}"]
 

@@ -1,11 +1,13 @@
 """Each CUDA kernel against its best rival, on inputs that are not on its timed list. Name problems to run only those.
 
 It writes survey/PROBLEM.csv. The rivals' answers are not checked, so a fast wrong one counts against us.
+An input that no installed rival serves is listed with our time alone.
 """
 
 import csv
 import sys
 from collections import defaultdict
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from statistics import geometric_mean
@@ -21,6 +23,7 @@ from arena.adapters.tuning import latency_us
 from arena.tensors.inputs import Inputs
 
 FOLDER = Path(__file__).with_name("survey")
+COLUMNS = "input", "rival", "ours_us", "rival_us", "speed_up", "least_on_a_seed"
 real_logits = cache(model_rows.load)
 
 
@@ -44,12 +47,12 @@ def made(name: str, values: dict[str, Any], seed: int) -> Inputs:
 def times_us(name: str, inputs: Inputs) -> dict[str, float]:
     found = {"ours": latency_us(call_of(problem_of(name), f"cuda_{name}", inputs))}
     for author, solution in rivals_of(name).items():
-        try:
+        with suppress(NotImplementedError):
             found[author] = latency_us(call_of(problem_of(name), solution, inputs))
-        except NotImplementedError:
-            continue
-    if name in BARE and (work := BARE[name][1](inputs)):
-        found[f"{BARE[name][0]} (bare)"] = latency_us(work)
+    for author, bare in BARE.get(name, {}).items():
+        with suppress(NotImplementedError):
+            if work := bare(inputs):
+                found[f"{author} (bare)"] = latency_us(work)
     return found
 
 
@@ -59,12 +62,14 @@ def row_of(name: str, values: dict[str, Any]) -> dict[str, Any]:
         for who, time in times_us(name, made(name, values, seed)).items():
             times[who].append(time)
     ours = times.pop("ours")
-    rival = min(times, key=lambda who: geometric_mean(times[who]))
-    gains = [theirs / own for theirs, own in zip(times[rival], ours, strict=True)]
-    figures = {"ours_us": geometric_mean(ours), "rival_us": geometric_mean(times[rival])}
-    figures |= {"speed_up": geometric_mean(gains), "least_on_a_seed": min(gains)}
-    described = " ".join(f"{key}={value}".replace(" ", "") for key, value in values.items())
-    return {"input": described, "rival": rival} | {key: round(figure, 2) for key, figure in figures.items()}
+    row = {"input": " ".join(f"{key}={value}".replace(" ", "") for key, value in values.items())}
+    figures = {"ours_us": geometric_mean(ours)}
+    if rivals := [who for who in times if len(times[who]) == len(SEEDS)]:
+        row["rival"] = rival = min(rivals, key=lambda who: geometric_mean(times[who]))
+        gains = [theirs / own for theirs, own in zip(times[rival], ours, strict=True)]
+        figures |= {"rival_us": geometric_mean(times[rival]), "speed_up": geometric_mean(gains)}
+        figures["least_on_a_seed"] = min(gains)
+    return row | {key: round(figure, 2) for key, figure in figures.items()}
 
 
 def main(names: list[str]) -> None:
@@ -72,9 +77,10 @@ def main(names: list[str]) -> None:
     for name in names or INPUTS:
         rows = [row_of(name, values) for values in INPUTS[name]]
         with (FOLDER / f"{name}.csv").open("w") as file:
-            writer = csv.DictWriter(file, list(rows[0]), lineterminator="\n")
+            writer = csv.DictWriter(file, COLUMNS, lineterminator="\n")
             writer.writeheader()
             writer.writerows(rows)
+        rows = [row for row in rows if "rival" in row]
         mean, worst = geometric_mean(row["speed_up"] for row in rows), min(rows, key=lambda row: row["least_on_a_seed"])
         print(f"{name}: {mean:.2f} over {len(rows)} inputs; worst {worst['least_on_a_seed']} on {worst['input']}")
 

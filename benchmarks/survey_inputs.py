@@ -40,6 +40,8 @@ FROM_LOGITS = [
     *(_sampler(b, 0, 1, least_p=0.05) for b in (2, 64)),
     _sampler(16, 50, 0.9, masked=True),
     _sampler(4, 0, 0.9, n=20, dtype="float32"),
+    *(_sampler(b, k, p, dtype="float16") for b, k, p in [(1, 50, 0.9), (32, 0, 0.95)]),
+    *(_sampler(b, [50, 0, 20], [0.9, 0.95, 1], t=[0.7, 1, 0, 1], num_slots=256) for b in (1, 16, 128)),
 ]
 
 
@@ -103,6 +105,10 @@ BLOCK_TABLES = [
     _paged(16, 1024, with_sinks=True),
     _paged(16, 2048, layout="separate"),
     _paged(8, 2048, values="wide-scores"),
+    *(_paged(b, length, dtype="float16") for b, length in [(1, 8192), (32, 1024)]),
+    *(_paged(b, length, soft_cap=50.0) for b, length in [(1, 8192), (32, 1024)]),
+    *(_paged(b, 2048, new_tokens=new) for b, new in [(8, [1, 4, 2, 4]), (48, [1, 1, 1, 8])]),
+    *(_paged(b, length, head_dim=width) for width in (64, 80, 96, 256) for b, length in [(1, 8192), (32, 1024)]),
 ]
 
 

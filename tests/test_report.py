@@ -123,7 +123,7 @@ def test_a_report_needs_results_and_a_known_baseline(submit, workspace, cli):
     assert "the nearest is 'fast'" in cli("report --baseline fats").err
 
 
-def test_an_outside_entry_counts_wherever_it_passes(submit, workspace):
+def test_a_rival_counts_wherever_it_passes(submit, workspace):
     for name, author, latency in ("winner", "Us", 10.0), ("sibling", "Us", 11.0), ("rival", "Them", 40.0):
         records.save_pass(workspace / "results", submit(name).name, latency, author=author)
     records.save(workspace / "results", records.make(submit("partial").name, latency=25.0, author="Others"))

@@ -1,4 +1,4 @@
-"""A board's headline: its winner against the best outside entry on each workload."""
+"""A board's headline: its winner against the fastest rival on each workload."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -63,7 +63,7 @@ def of(board: Board) -> Lead | None:
 
 
 def _rivals(board: Board, winner: Entry, workload: str) -> Iterator[Rival]:
-    """An outside entry is one by another author, or by none. It counts wherever it passes, ranked or not.
+    """A rival is an entry by another author, or by none. It counts wherever it passes, ranked or not.
 
     Its time must be current, from the winner's method, not self-timed, and not far below the floor.
     """

@@ -76,7 +76,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--fail-slower": {"type": _percentage, "default": 0.03, "metavar": "PERCENT", "help": "default: 3%%"},
     "--input-set": {"type": int, "metavar": "N", "help": "as a failure's place names it; default: 0"},
     "--under": {"metavar": "TOOL", "help": "pdb, or a command such as ncu or 'compute-sanitizer --tool racecheck'"},
-    "--baseline": {**_MANY, "metavar": "NAME", "help": "for speed-ups; repeatable; default: the best outside entry"},
+    "--baseline": {**_MANY, "metavar": "NAME", "help": "for speed-ups; repeatable; default: the fastest rival"},
     "--repository": {"metavar": "URL", "help": "for readers to clone; default: the git remote `origin`"},
     "--markdown": {**_SWITCH, "help": "a page that works as an agent's whole prompt"},
     "--results": {"metavar": "DIR", "help": "default: results/ in the workspace"},

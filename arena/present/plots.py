@@ -29,7 +29,7 @@ def styles_of(records: Iterable[Result]) -> Styles:
 def of_board(
     board: Board, lead: Lead | None, baseline: Entry | None, runs: Mapping[str, list[Run]], styles: Styles
 ) -> dict[str, Chart]:
-    """Speed-ups are over the baseline, or else over the best outside entry."""
+    """Speed-ups are over the baseline, or else over the fastest rival."""
     floors = dict(list(board.floors_us.items())[:MOST_WORKLOADS])
     timed = [entry for entry in board.entries if any(map(entry.latency_us, floors))]
     rivals = lead.rivals if lead else {}
@@ -66,7 +66,7 @@ def of_board(
 
     found = {}
     if compared := [name for name in floors if name in base]:
-        over = baseline.solution if baseline else "the best outside entry"
+        over = baseline.solution if baseline else "the fastest rival"
         found["speedup"] = chart(f"Speed-up over {over}", compared, lambda name, us: base[name] / us, "×")
     if shown:
         found["latency"] = chart("Latency in µs: lower is better", list(floors), lambda _, us: us)

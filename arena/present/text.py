@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from arena.boards.headline import DISTURBED, FAILS, OTHER_RUN, UNDER_FLOOR, Lead
 from arena.boards.ranking import Board, Entry
 from arena.outcomes.result import Kernels, Result, Settings
+from arena.workspace.problem import CPU_INPUT_BYTES
 
 if TYPE_CHECKING:
     from arena.inspecting.comparison import Change
@@ -24,7 +25,7 @@ TERMS = {
     "rank": "by score, among entries that pass every check, with self-timed ones last. Those within each other's noise"
     " share one, marked =.",
     "speed-up": "how many times as fast as the fastest rival on each workload, as a geometric mean."
-    " An outside entry is one by another author than the winner's.",
+    " A rival is an entry by another author than the winner's.",
     "off the board": "a rival that cannot be an entry, since it has no package or computes something a little"
     " different. It was timed by itself, and still counts.",
     "graph-safe": "it can be captured in a CUDA graph, and is right when that is replayed.",

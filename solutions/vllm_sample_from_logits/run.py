@@ -13,14 +13,14 @@ from arena.adapters.tuning import Run
 def make_run(
     logits: Tensor, temperature: Tensor, min_p: Tensor, top_k: Tensor, top_p: Tensor, *_: Any, **more: Any
 ) -> Run:
-    if "slots" in more:
-        raise NotImplementedError("this adapter takes the settings of each row")
-    rows, vocab_size = torch.arange(len(logits), dtype=torch.int32, device=top_k.device), logits.shape[1]
-    k, p = top_k.where(top_k > 0, vocab_size).clamp(max=vocab_size), top_p.clamp(max=1)
-    needs = [(temperature != 0) & (temperature != 1), min_p > 0, k < vocab_size, p < 1]
+    rows = more.get("slots", torch.arange(len(logits), dtype=torch.int32, device=top_k.device))
+    vocab_size = logits.shape[1]
+    k, p = top_k.where(top_k > 0, vocab_size).clamp(max=vocab_size)[rows], top_p.clamp(max=1)[rows]
+    needs = [((temperature != 0) & (temperature != 1))[rows], min_p[rows] > 0, k < vocab_size, p < 1]
     scales, by_min_p, by_k, by_p = torch.stack(needs).any(1).tolist()
 
-    def run(logits: Tensor, *settings: Tensor, allowed: Tensor | None = None, num_logprobs: int | None = None) -> Any:
+    def run(logits: Tensor, *settings: Tensor, **options: Any) -> Any:
+        allowed, num_logprobs = options.get("allowed"), options.get("num_logprobs")
         scores = raw = logits if allowed is None else _masked(logits, allowed)
         if scales or by_min_p or by_k or by_p:
             scores = raw.to(torch.float32, copy=True)
