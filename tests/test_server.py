@@ -43,7 +43,16 @@ class Server:
         return Database(self.workspace).add_token(owner)
 
     def get(self, path):
-        return urlopen(f"{self.url}/{path}").read().decode()
+        """Asks again while the server says that newer pages are on their way."""
+        while True:
+            try:
+                answer = urlopen(f"{self.url}/{path}")
+                if "Refresh" not in answer.headers:
+                    return answer.read().decode()
+            except HTTPError as error:
+                if "Refresh" not in error.headers:
+                    raise
+            time.sleep(0.2)
 
     def post(self, token, **fields):
         body = json.dumps({"problem": "toy", "files": {"run.py": RIGHT}} | fields).encode()

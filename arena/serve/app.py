@@ -55,11 +55,11 @@ def create(judges: Judges) -> FastAPI:
     @app.middleware("http")
     async def guard(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
         """Refuses before a body is read."""
-        path = request.url.path
+        path, is_current = request.url.path, True
         try:
             if request.method in ("GET", "HEAD"):
                 if not path.startswith(_NOT_OF_THE_REPORT):
-                    await site.refresh()
+                    is_current = await site.refresh()
             else:
                 await run_in_threadpool(admit, request)
                 takes_files = path in ("/api/submissions", "/submit")
@@ -69,6 +69,8 @@ def create(judges: Judges) -> FastAPI:
             in_json = JSONResponse({"detail": str(error)}, getattr(error, "status", 422))
             response = in_json if path.startswith("/api/") else browser.refusal(request, error)
         response.headers.update(_HEADERS)
+        if not is_current:
+            response.headers["Refresh"] = "3"  # seconds until a browser asks for the new page
         response.headers.setdefault("Cache-Control", "no-cache")
         return response
 

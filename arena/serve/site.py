@@ -41,14 +41,15 @@ class Site:
         self._shown: Stamp | None = None
         self._making, self._began, self._failed = threading.Lock(), 0.0, -float(RETRY_SECONDS)
 
-    async def refresh(self) -> None:
-        """Waiting takes no thread, so readers cannot starve other requests."""
+    async def refresh(self) -> bool:
+        """False if the new pages are late. Waiting takes no thread, so readers cannot starve other requests."""
         asked = time.monotonic()
         while await asyncio.to_thread(self._is_behind):
             while self._making.locked():
                 if self.folder.exists() and time.monotonic() > min(asked, self._began) + PATIENCE_SECONDS:
-                    return
+                    return False
                 await asyncio.sleep(0.05)
+        return True
 
     def _is_behind(self) -> bool:
         """If so, new pages are on their way."""
