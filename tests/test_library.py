@@ -24,6 +24,7 @@ SCALE = 'extern "C" __global__ void scale(float* x, long long n, float by) { x[t
 def test_importing_the_library_loads_none_of_the_harness():
     program = "import sys; from arena import kernels; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "arena.kernels.operator" in loaded
     assert [name for name in loaded if name.startswith("arena.") and not name.startswith("arena.kernels")] == []
     assert not {"msgspec", "scipy", "matplotlib", "yaml", "triton"} & set(loaded)
 

@@ -111,8 +111,13 @@ _COMMANDS = [
         "script --problem --solution --workload --device --seed --set --input-set --under --results",
         "list a script's costliest modules; or show one call's launches, or hand it to a profiler or debugger",
     ),
-    ("import", "exchanging.bring_in", "path --sandbox --dtype", "read another benchmark's problems into the workspace"),
-    ("export", "exchanging.send_out", "--problem! --out! --results", "write a problem as a FlashInfer Trace set"),
+    (
+        "import",
+        "exchanging.import_set",
+        "path --sandbox --dtype",
+        "add another benchmark's problems to the workspace",
+    ),
+    ("export", "exchanging.export_set", "--problem! --out! --results", "write a problem as a FlashInfer Trace set"),
     (
         "serve",
         "serving.serve",

@@ -12,7 +12,7 @@ from arena.present.text import one_line, some
 from arena.workspace.catalog import Workspace
 
 
-def bring_in(arguments: Namespace) -> Outcome:
+def import_set(arguments: Namespace) -> Outcome:
     from arena.exchange.importing import import_path
 
     require_valid(0, arguments.timeout, arguments.timeout)
@@ -32,7 +32,7 @@ def bring_in(arguments: Namespace) -> Outcome:
     return int(not (done.problems or done.solutions)), asdict(done)
 
 
-def send_out(arguments: Namespace) -> Outcome:
+def export_set(arguments: Namespace) -> Outcome:
     from arena.exchange.exporting import export
 
     space = Workspace(arguments.workspace)

@@ -33,10 +33,6 @@ class Workers:
     def first(self) -> WorkerProcess:
         return self._processes[0]
 
-    @property
-    def is_running(self) -> bool:
-        return bool(self._processes)
-
     def load(self, ranks: int) -> None:
         """Makes sure of that many processes, with the solution in them."""
         if len(self._processes) == ranks:
