@@ -76,3 +76,10 @@ def test_profile_leaves_the_caller_alone(submit):
     found = arena.profile("toy", submit("mine", RIGHT), "large", device="cpu")
     assert ([launch.name for launch in found.launches], found.log[:5]) == (["aten::softmax"], "hello")
     assert "signal 6" in arena.profile("toy", submit("dies", "import os\nos.abort()"), "large", device="cpu").error
+
+
+def test_a_judge_finds_a_solution_that_was_written_after_it_opened(submit):
+    with arena.Judge("toy", device="cpu") as judge:
+        assert judge.evaluate(RIGHT, quick=True).passed
+        submit("later")
+        assert judge.evaluate("later", quick=True).passed

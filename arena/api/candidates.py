@@ -54,7 +54,7 @@ class Judge:
         history: str | Path | None = None,
         **options: Unpack[Options],
     ) -> None:
-        self._space = space = Workspace(workspace)
+        space = Workspace(workspace)
         job = plan(space, problem, **options)
         self._history = None if history is None else History(Path(history), problem)
         self._job = replace(job, failed=[r for r in store.read(space, problem, space.results(None)) if r.failed])
@@ -70,8 +70,9 @@ class Judge:
 
     def evaluate(self, solution: Candidate, *, quick: bool = False, results: str | Path | None = None) -> Evaluation:
         """The best entry is sought in `results`, and among the package's own."""
-        boards = ranking.read(self._space, self._job.problem.name, *self._space.known_results(results))
-        if not callable(solution) and evaluation.is_source(self._space, solution):
+        space = Workspace(self._job.workspace)  # it may have gained solutions since the last call
+        boards = ranking.read(space, self._job.problem.name, *space.known_results(results))
+        if not callable(solution) and evaluation.is_source(space, solution):
             source, solution = str(solution), self._scratch / "text" / "run.py"
             files.replace(solution, source.encode(errors="replace"))
         return self._evaluate(solution, replace(self._job, timed=True, quick=quick), boards)
