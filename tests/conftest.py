@@ -11,7 +11,6 @@ import pytest
 import torch
 from hypothesis import settings
 
-from arena.checks import budget
 from arena.cli import main
 from arena.dispatch import local
 from arena.processes.process import ForkServer
@@ -33,8 +32,6 @@ def shared_server(tmp_path_factory):
     """One fork server for all runs in this process, which saves each an import of torch."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        patch.setattr(budget, "SECONDS_A_FAMILY", (1, 3))  # a CPU then stops at the usual number of drawn workloads
-        patch.setattr(budget, "SECONDS_FOR_HARD_SETS", 5)  # only large workloads take longer
         with ForkServer() as server:
             patch.setattr(local, "ForkServer", lambda: contextlib.nullcontext(server))
             yield server

@@ -29,7 +29,6 @@ def test_a_workload_key_that_nothing_reads_is_refused(workspace, cli):
 )
 def test_each_reference_passes_as_a_solution_and_zeros_fail(cli, problem, workload):
     smaller = ["--set", "vocab_size=300"] if problem.endswith(("k_sampling", "p_sampling")) else []
-    smaller += ["--quick"] * (problem == "rejection_sampling")  # its reference loops in Python
     finished = cli(f"validate --device cpu --problem {problem} --workload {workload} --seed 1", *smaller)
     assert finished.code == 0, finished.err
 

@@ -35,7 +35,7 @@ def site(submit, workspace, cli):
 def test_a_report_holds_every_plot_and_keeps_text_inert(site, cli):
     board = site / "card/toy"
     texts = {file.stem: "".join(ElementTree.parse(file).getroot().itertext()) for file in board.glob("*.svg")}
-    assert {name for name in texts if "entry" not in name} >= {"latency", "share", "speedup", "history", "frequencies"}
+    assert {name for name in texts if "entry" not in name} == {"latency", "share", "speedup", "history", "frequencies"}
     assert "=$x^$ <b>|_a" in texts["latency"]
     assert not any("<img src=x" in page.read_text() for page in site.rglob("*.html"))
     page = (board / "leaderboard.md").read_text()

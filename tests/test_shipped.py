@@ -20,12 +20,6 @@ SMALL = {
 }
 
 
-def smaller(problem, kind):
-    if problem == "rejection_sampling":
-        return {"num_requests": 5} if kind == "triton" else {}  # the interpreter takes a second for each
-    return {"vocab_size": 1500} if problem.startswith("top") and "sampling" in problem else {}
-
-
 @pytest.mark.parametrize("kind", ["torch", "triton"])
 @pytest.mark.parametrize("problem", SMALL)
 def test_a_portable_solution_passes_on_a_cpu(workspace, cli, problem, kind):
@@ -33,7 +27,8 @@ def test_a_portable_solution_passes_on_a_cpu(workspace, cli, problem, kind):
     if solution == "triton_rejection_sampling":  # it has the most files, so it also shows that a copy is whole
         assert cli("new copy --from", solution).code == 0
         solution = "copy"
-    options = {"device": "cpu", "quick": True, "seed": 1, "settings": smaller(problem, kind)}
+    settings = {"vocab_size": 1500} if problem.startswith("top") and "sampling" in problem else {}
+    options = {"device": "cpu", "quick": True, "seed": 1, "settings": settings}
     results = arena.check(problem, solutions=[solution], workloads=workloads, **options)
     assert [result.status for result in results] == ["passed"] * len(workloads), results[-1].reason
     assert all(("interpreter" in result.reason) == (kind == "triton") for result in results)
@@ -95,7 +90,7 @@ def test_a_request_gets_the_same_result_in_any_batch(kind, block):
 def test_a_cuda_kernel_gets_a_full_verdict(problem, tmp_path):
     results = arena.run(problem, solutions=[f"cuda_{problem}"], extra=True, device="cuda", results=tmp_path)
     assert not {r.workload: r.timing.graph_fault for r in results if r.is_self_timed}
-    assert all(result.kernels.own for result in results if result.timing)
+    assert {(r.timing.clock, bool(r.kernels.own)) for r in results if r.timing} == {("certified", True)}
     unpassed = {result.workload: result.reason for result in results if result.status != "passed"}
     assert len(results) > 20
     assert all("GPUs" in reason for reason in unpassed.values()), unpassed  # some workloads need several
