@@ -51,10 +51,8 @@ class Migration:
         with suppress(UsageError, OSError, UnicodeError):
             if folder := self.space.folder_of(source):
                 named = named_files(folder)
-                if (
-                    _digest_of_parts(part for name in named for part in (name.encode(), _with_unix_lines(named[name])))
-                    == whole_digest
-                ):
+                parts = (part for name in named for part in (name.encode(), _with_unix_lines(named[name])))
+                if _digest_of_parts(parts) == whole_digest:
                     return {f"solution:{name}": staleness.of_file("solution:", file) for name, file in named.items()}
         return dict.fromkeys(self._listing(source), PRESENT) | {"solution:the solution's files": whole_digest}
 

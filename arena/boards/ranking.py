@@ -98,9 +98,8 @@ def read(workspace: Workspace, name: str, *folders: Path) -> list[Board]:
 def boards(workspace: Workspace, name: str, records: list[Result]) -> list[Board]:
     """One for each hardware and set of `--set` values. `records` come oldest first."""
     found = []
-    for (hardware, settings), group in sorted(
-        grouped(records, board_key).items(), key=lambda pair: _board_order(*pair[0])
-    ):
+    groups = grouped(records, board_key)
+    for (hardware, settings), group in sorted(groups.items(), key=lambda pair: _board_order(*pair[0])):
         try:
             problem = workspace.problem(name, dict(settings))
         except UsageError:  # the axis has left the definition, so these results are stale

@@ -22,6 +22,7 @@ from arena.exchange.problems import definition_file
 from arena.execute.loading import import_file
 from arena.outcomes.errors import Fault
 from arena.tensors.defaults import torch_defaults
+from arena.tensors.dtypes import dtype_name
 
 FILE = "task.yml"
 NOTE = "its own check_implementation decides, on inputs from new seeds"
@@ -177,7 +178,7 @@ def _types(cases: list[_Case]) -> tuple[dict[str, str], list[dict[str, Any]]]:
     for name in dict.fromkeys(name for case in cases for name in case.tensors):
         tensors = [case.tensors.get(name) for case in cases]
         present = [tensor for tensor in tensors if tensor is not None]
-        dtypes = list(dict.fromkeys(str(tensor.dtype).removeprefix("torch.") for tensor in present))
+        dtypes = list(dict.fromkeys(dtype_name(tensor.dtype) for tensor in present))
         if len({tensor.ndim for tensor in present}) > 1:
             raise Fault("error", "raised", f"its {name} has more axes in some cases than in others")
         shape = []

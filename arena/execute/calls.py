@@ -148,10 +148,9 @@ class Caller:
             self.reuses_output |= any(value.data_ptr() in earlier for value in own if value.numel())
             self.held.append(own)
             self.spoilt.append(dropped)
+        # The allocator will hand this memory out again, and it must hold no right answer then.
         with torch.inference_mode():
-            for (
-                value
-            ) in dropped:  # the allocator will hand this memory out again, and it must hold no right answer then
+            for value in dropped:
                 _spoil(bits(value))
 
     def _taken(self, values: dict[str, Tensor]) -> tuple[list[Tensor], list[Tensor]]:

@@ -41,10 +41,13 @@ def load(
     """
     space = Workspace(workspace)
     described = space.problem(problem)
-    target = Device(device)
-    records = store.read(space, problem, *space.known_results(results))
-    boards = ranking.boards(space, problem, [record for record in records if record.hardware == target.hardware])
-    chosen = _best(space, problem, boards, target) if solution is None else space.solutions_for(problem, [solution])[0]
+    named = None if solution is None else space.solutions_for(problem, [solution])[0]
+    if named and not named.parameters:
+        chosen, boards = named, []  # it needs no stored result, and reading them takes time
+    else:
+        target, records = Device(device), store.read(space, problem, *space.known_results(results))
+        boards = ranking.boards(space, problem, [record for record in records if record.hardware == target.hardware])
+        chosen = named or _best(space, problem, boards, target)
     own = [entry for board in boards if not board.settings for entry in board.entries if entry.source == chosen.source]
     tuned = [result for entry in own for result in entry.current if result.parameters and result.status == "passed"]
     try:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from arena.models import calls, recorder, stopwatch, tracing
 from arena.models.calls import Tensors
 from arena.outcomes.errors import UsageError
-from arena.tensors.dtypes import numbers
+from arena.tensors.dtypes import dtype_name, numbers
 from arena.tensors.inputs import duplicate, raw
 from arena.tensors.strides import restrided
 
@@ -215,7 +215,7 @@ def _definition(
     module: str, shapes: list[Shape], axes: _Axes, sizes: dict[str, Any], outputs: list[Tensors], changed: list[str]
 ) -> dict[str, Any]:
     def spec(dtype: torch.dtype, own: Any) -> str:
-        return f"{str(dtype).removeprefix('torch.')}[{', '.join(map(str, own))}]"
+        return f"{dtype_name(dtype)}[{', '.join(map(str, own))}]"
 
     def output_spec(name: str) -> str:
         columns = zip(*(own[name].shape for own in outputs), strict=True)

@@ -101,9 +101,12 @@ def workload_rows(facts: dict[str, Any]) -> list[list[str]]:
     ]
 
 
-def in_words(problem: Problem, workload: Workload, board: Board) -> str:
-    """Its values, with the kinds of input that the reference takes by default."""
-    kinds = {key: value for key, value in standalone.parameters(problem.reference).items() if isinstance(value, str)}
+def default_kinds(problem: Problem) -> dict[str, str]:
+    """The kinds of input that the reference takes by default."""
+    return {key: value for key, value in standalone.parameters(problem.reference).items() if isinstance(value, str)}
+
+
+def in_words(workload: Workload, board: Board, kinds: dict[str, str]) -> str:
     values = workload.values | board.settings
     return ", ".join(_pair(*pair) for pair in (values | kinds | values).items())
 

@@ -62,7 +62,7 @@ def _unpacked(name: str, data: bytes, limits: Limits) -> list[tuple[str, bytes]]
 def _from_zip(data: bytes, limits: Limits) -> Iterator[tuple[str, bytes]]:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         members = [member for member in archive.infolist() if not (member.is_dir() or _is_left_behind(member.filename))]
-        _require_within_limits(len(members), sum(member.file_size for member in members), limits)
+        limits.require_room_for(len(members), sum(member.file_size for member in members))
         for member in members:
             _require_plain(member.filename, not stat.S_ISLNK(member.external_attr >> 16))
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # others unpack without a bound
@@ -77,17 +77,10 @@ def _from_tar(data: bytes, limits: Limits) -> Iterator[tuple[str, bytes]]:
         raise Refusal(413, f"past the limit of {limits.upload_mib} MiB in size")
     with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
         members = [member for member in archive if not (member.isdir() or _is_left_behind(member.name))]
-        _require_within_limits(len(members), sum(max(member.size, 0) for member in members), limits)
+        limits.require_room_for(len(members), sum(max(member.size, 0) for member in members))
         for member in members:
             _require_plain(member.name, member.isfile())
             yield member.name, (archive.extractfile(member) or io.BytesIO()).read()
-
-
-def _require_within_limits(count: int, size: int, limits: Limits) -> None:
-    if count > limits.files:
-        raise Refusal(413, f"past the limit of {limits.files} files")
-    if size > limits.upload_mib << 20:
-        raise Refusal(413, f"past the limit of {limits.upload_mib} MiB in size")
 
 
 def _require_plain(name: str, is_plain: bool) -> None:

@@ -21,6 +21,12 @@ class Limits(sandbox.Limits, frozen=True):
     queue_a_token: int = 16
     rate: int = 60  # submissions an hour, for each token
 
+    def require_room_for(self, files: int, size: int) -> None:
+        if files > self.files:
+            raise Refusal(413, f"past the limit of {self.files} files")
+        if size > self.upload_mib << 20:
+            raise Refusal(413, f"past the limit of {self.upload_mib} MiB in size")
+
 
 def parse(pairs: Sequence[str]) -> Limits:
     """From words such as `rate=10`."""

@@ -53,10 +53,7 @@ def decoded(upload: Upload) -> dict[str, bytes]:
 
 
 def require_solution(files: Mapping[str, bytes], limits: Limits) -> None:
-    if len(files) > limits.files:
-        raise Refusal(413, f"past the limit of {limits.files} files")
-    if sum(map(len, files.values())) > limits.upload_mib << 20:
-        raise Refusal(413, f"past the limit of {limits.upload_mib} MiB in size")
+    limits.require_room_for(len(files), sum(map(len, files.values())))
     for name in files:
         parts = name.split("/")
         plain = name.isprintable() and "\\" not in name and all(part and not part.startswith(".") for part in parts)

@@ -8,6 +8,11 @@ _COMPUTABLE = {torch.bool, torch.int8, torch.float16, torch.bfloat16, torch.floa
 _FLOAT4_MAGNITUDES = 0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0
 
 
+def dtype_name(dtype: torch.dtype) -> str:
+    """As a definition writes it."""
+    return str(dtype).removeprefix("torch.")
+
+
 def holder(dtype: torch.dtype) -> torch.dtype:
     """One of its size that can be copied, filled, indexed and joined."""
     return dtype if dtype in _COMPUTABLE or dtype in (torch.complex64, torch.complex128) else _INTEGERS[dtype.itemsize]

@@ -79,7 +79,7 @@ def fingerprint(inputs: Inputs) -> int:
 
 
 def dtype_and_shape(tensor: Tensor) -> str:
-    return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+    return f"{dtypes.dtype_name(tensor.dtype)}{list(tensor.shape)}"
 
 
 def layout(value: Any) -> Any:
@@ -260,7 +260,7 @@ def bind_axes(problem: Problem, inputs: Inputs, known: Mapping[str, Any]) -> dic
         axes |= sizes.solved(text, size, axes)
     for name, spec in given.items():
         if spec.shape is not None:
-            dtype, shape = str(inputs[name].dtype).removeprefix("torch."), tuple(inputs[name].shape)
+            dtype, shape = dtypes.dtype_name(inputs[name].dtype), tuple(inputs[name].shape)
             fits = inputs[name].dtype == inputs[spec.follows].dtype if spec.follows else dtype in spec.dtypes
             if not fits or set(spec.names) - axes.keys() or shape != spec.sizes(axes):
                 raise ValueError(f"{name} is {dtype_and_shape(inputs[name])}, but the definition says {spec}")
