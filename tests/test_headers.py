@@ -7,7 +7,7 @@ import torch
 
 from arena.kernels.launch import Kernel, tensor_map
 from arena.kernels.runtime import compiler
-from arena.kernels.verification.torch_noise import _philox
+from arena.kernels.verification.torch_backend import _philox
 
 SIZE = 256  # threads, each of which writes `out[t]`; `x` has four times as many values
 T = torch.arange(SIZE)

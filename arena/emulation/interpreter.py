@@ -1,5 +1,6 @@
 """Runs Triton kernels on a CPU, and mends the faults of the interpreter that would be blamed on them."""
 
+import dataclasses
 import os
 import sys
 from collections.abc import Sequence
@@ -72,6 +73,7 @@ class Interpreter:
         narrow_floats.mend(interpreter)
         _allow_loaded_loop_bounds(interpreter)
         _keep_comparisons_boolean(interpreter)
+        _spare_needless_work(interpreter)
 
 
 def _tune_briefly(tuner: Any) -> None:
@@ -131,3 +133,22 @@ def _allow_loaded_loop_bounds(interpreter: Any) -> None:
         scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
     interpreter._patch_lang_tensor = patched
+
+
+def _spare_needless_work(interpreter: Any) -> None:
+    """It patches the language anew for each call of a device function, and seeks overflows that it never reports."""
+    builder, launch, patch = interpreter.interpreter_builder, interpreter.GridExecutor.__call__, interpreter._patch_lang
+    patched_modules: dict[int, Any] = {}  # during this launch
+
+    def patch_once(function: Any) -> Any:
+        module = id(function.__globals__)
+        if module not in patched_modules:
+            patched_modules[module] = patch(function)
+        return patched_modules[module]
+
+    def launch_unpatched(*arguments: Any, **options: Any) -> Any:
+        patched_modules.clear()
+        return launch(*arguments, **options)
+
+    interpreter._patch_lang, interpreter.GridExecutor.__call__ = patch_once, launch_unpatched
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=builder.options.debug)

@@ -5,7 +5,6 @@ from torch import Tensor
 
 from ..operator import operator
 from ..require import FLOATS, INTEGERS, require_integer, require_rows, require_tensor
-from .arguments import empty_logprobs
 
 MOST_LOGPROBS = 20
 
@@ -44,6 +43,12 @@ def sample_from_logits(
         return tokens
     require_integer("num_logprobs", num_logprobs, 0, min(MOST_LOGPROBS, vocab_size))
     return tokens, *empty_logprobs(logits, num_logprobs)
+
+
+def empty_logprobs(logits: Tensor, num_logprobs: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The ids, their log-probabilities, and the ranks."""
+    ids = logits.new_empty(logits.shape[0], 1 + num_logprobs, dtype=torch.int64)
+    return ids, torch.empty_like(ids, dtype=torch.float32), ids.new_empty(logits.shape[0])
 
 
 def _is_mapped(values: Tensor, device: torch.device) -> bool:

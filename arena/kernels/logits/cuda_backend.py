@@ -8,7 +8,7 @@ from typing import Any
 from ..launch import Kernel
 from ..require import dense_rows, empty_tokens
 from ..runtime.driver import TYPES, Gpu, gpu_of
-from .arguments import empty_logprobs
+from . import empty_logprobs
 
 THREADS = 512
 CACHED = 5120  # survivors of top-k, of 8 bytes each. Two blocks then still leave a third of the memory to L1

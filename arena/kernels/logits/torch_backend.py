@@ -5,8 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .arguments import settings_of_rows
-
 WORD = 0xFFFFFFFF
 FIRST_TRY = 2048  # ranks, which hold most nuclei
 
@@ -32,6 +30,13 @@ def execute(call: Any) -> Any:
         return tokens[:, 0]
     shown = torch.cat([tokens, raw.topk(num_logprobs).indices], 1)
     return tokens[:, 0], shown, raw.log_softmax(1).gather(1, shown), (raw >= raw.gather(1, tokens)).sum(1)
+
+
+def settings_of_rows(call: Any) -> list[Tensor]:
+    """The temperature, min-p, top-k, top-p and seed of each row, on the device."""
+    settings = call.temperature, call.min_p, call.top_k, call.top_p, call.seed
+    on_device = [values.to(call.logits.device, non_blocking=True) for values in settings]
+    return [values.contiguous() if call.slots is None else values[call.slots] for values in on_device]
 
 
 def _survivors(raw: Tensor, scaled: Tensor, k: Tensor, p: Tensor) -> tuple[Tensor, Tensor]:

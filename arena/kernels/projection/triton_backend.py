@@ -1,18 +1,18 @@
-"""Fused projection and sampling in Triton."""
+"""Fused projection and sampling. Each tile draws one of its tokens, and competes with its log-sum-exp plus a Gumbel."""
 
 from typing import Any
 
 import torch
 import triton
+import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from ..require import signed
+from ..triton_math import INFINITY, gumbel, inverse_cdf, key_of, uniform
 from .arguments import aligned, seed_of
 from .exchange import winners
-from .triton_kernels import project_and_sample
 
-TILE = 128
-DEPTH = 64
+TILE, DEPTH = 128, 64  # tokens and columns of one block of weights
 
 
 def execute(call: Any) -> Any:
@@ -36,3 +36,38 @@ def execute(call: Any) -> Any:
         project_and_sample[grid](*matrices, *draws, pairs, logits, *layout, num_warps=warps, num_stages=stages)
     samples = winners(pairs, tp)
     return samples if logits is None else (samples, logits)
+
+
+@triton.jit(do_not_specialize=["seed", "first_id"])
+def project_and_sample(
+    weights: tl.tensor_descriptor, states: tl.tensor_descriptor, vocab_size: tl.tensor, width: tl.tensor,
+    batch_size: tl.tensor, num_samples: tl.tensor, temperature: tl.tensor, seed: tl.int64, device_seed: tl.tensor,
+    first_id: tl.int32, pairs: tl.tensor, logits: tl.tensor,
+    GREEDY: tl.constexpr, ROWS: tl.constexpr, TILE: tl.constexpr, DEPTH: tl.constexpr,
+) -> None:  # fmt: skip
+    if device_seed is not None:
+        seed = tl.load(device_seed)
+    scale = 1.44269504 / tl.maximum(tl.load(temperature).to(tl.float32), 2.0**-80)  # at 0, a largest logit wins
+    rows, lanes = tl.program_id(1) * ROWS + tl.arange(0, ROWS), tl.arange(0, TILE)[None, :]
+    for token in range(tl.program_id(0) * TILE, vocab_size, tl.num_programs(0) * TILE):
+        z = tl.zeros((ROWS, TILE), tl.float32)
+        for column in range(0, width, DEPTH):
+            z = tl.dot(states.load([tl.program_id(1) * ROWS, column]), weights.load([token, column]).T, z)
+        real = token + lanes < vocab_size
+        if logits is not None:
+            places = rows[:, None].to(tl.int64) * vocab_size + token + lanes
+            tl.store(logits + places, z, mask=real & (rows[:, None] < batch_size))
+        z = tl.where(real, z, -INFINITY)
+        top = tl.max(z, 1)
+        if not GREEDY:
+            z = tl.exp2((z - top[:, None]) * scale)
+            total = tl.sum(z, 1)
+        for sample in range(num_samples):
+            if GREEDY:
+                score, chosen = top, tl.min(tl.where(z == top[:, None], lanes, TILE), 1)
+            else:
+                inner, outer, _, _ = tl.philox(seed, rows * 0 + first_id + token, rows, rows * 0 + sample, rows * 0)
+                score = top * scale + (tl.log2(total) + gumbel(outer) * 1.44269504)
+                chosen = inverse_cdf(z, uniform(inner) * total)
+            pair = key_of(score).to(tl.int64) << 31 | 2147483647 - tl.minimum(token + chosen, vocab_size - 1) - first_id
+            tl.atomic_max(pairs + rows.to(tl.int64) * num_samples + sample, pair, mask=rows < batch_size, sem="relaxed")
