@@ -15,7 +15,8 @@ def make_run(
 ) -> Run:
     rows = more.get("slots", torch.arange(len(logits), dtype=torch.int32, device=top_k.device))
     vocab_size = logits.shape[1]
-    k, p = top_k.where(top_k > 0, vocab_size).clamp(max=vocab_size)[rows], top_p.clamp(max=1)[rows]
+    k = top_k.where(top_k > 0, vocab_size).clamp(max=vocab_size)[rows]
+    p = top_p.clamp(1e-9, 1)[rows]  # vLLM refuses a request with p = 0, and its kernel would keep no token
     needs = [((temperature != 0) & (temperature != 1))[rows], min_p[rows] > 0, k < vocab_size, p < 1]
     scales, by_min_p, by_k, by_p = torch.stack(needs).any(1).tolist()
 
@@ -28,7 +29,7 @@ def make_run(
             apply_temperature(scores, rows, temperature)
         if by_min_p:
             apply_min_p(scores, rows, min_p)
-        if by_k or by_p:
+        if (by_k or by_p) and vocab_size > 1:
             filters = k if by_k else None, p if by_p else None
             scores = apply_top_k_top_p_triton(scores, *filters)
         tokens = gumbel_sample(scores, rows, temperature, *settings[4:], apply_temperature=False, is_drafting=False)
