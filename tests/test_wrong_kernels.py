@@ -107,7 +107,7 @@ FAULTS = {
         "noise keyed by position": (
             "chained-coins",
             "    u, final = ",
-            "    u[:, :-1] = torch.cat([uniforms(seed[slot], pos[at], 1) for at in row.T], 1)\n    u, final = ",
+            "    u[:, :-1] = torch.cat([_uniforms(seed[slot], pos[at], 1) for at in row.T], 1)\n    u, final = ",
         ),
         "rho left out": ("block", "rho[at][:, None] * p[at]", "p[at]"),
         "wrong watermark hash": ("watermark", "0x574D544B", "0x574D544C"),
