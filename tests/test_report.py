@@ -234,3 +234,15 @@ def test_the_history_sees_an_edit_to_any_file(submit, workspace):
     (board,) = arena.leaderboard("toy")
     runs = history.of(board, board.entries[0], records.read(workspace / "results", "toy"))
     assert [run.edited for run in runs] == [False, False, True]
+
+
+def test_a_report_names_no_folder_of_the_judges_machine(submit, workspace, cli):
+    trace = 'File "/home/ada/secret plans/run.py", line 2\n    x / y / 2, in /home/ada/lib.so; see https://a.org/b/c'
+    failure, reason = Failure(phase="check", code="raised", traceback=trace), "no such file: '/home/ada/table.json'"
+    records.save(
+        workspace / "results", records.make(submit("mine").name, status="error", failure=failure, reason=reason)
+    )
+    assert cli("report --out site").code == 0
+    published = b"".join(file.read_bytes() for file in (workspace / "site").rglob("*.*")).decode(errors="replace")
+    assert not any(word in published for word in ("home/ada", "secret plans"))
+    assert all(kept in published for kept in (".../run.py", ".../table.json", "x / y / 2", "https://a.org/b/c"))

@@ -1,10 +1,12 @@
 """A failure in plain words, for someone who has not seen the judge."""
 
+import re
 import shlex
 from contextlib import suppress
 
 from arena.outcomes.result import Result
 
+_FOLDERS = re.compile(r"""(?<=["'])/[^"'\n]+/|(?<![^\s(=])(?:/[^\s/]+)+/""")  # of a quoted or a bare absolute path
 _BY_CODE = {
     "mismatch": "An output differs from the reference's by more than the tolerance.",
     "bias": "Each value is near enough, but together they lean one way or are too noisy.",
@@ -43,3 +45,8 @@ def command(result: Result) -> str:
             del words[(at := words.index("--workspace")) : at + 2]
         return shlex.join(words)
     return ""
+
+
+def without_folders(printed: str) -> str:
+    """For publishing: a path on the judge's machine may name a person or a private project."""
+    return _FOLDERS.sub(".../", printed)

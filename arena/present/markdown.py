@@ -10,6 +10,7 @@ from arena.boards import headline
 from arena.boards.ranking import Board
 from arena.boards.store import slug
 from arena.present import text
+from arena.present.failures import without_folders
 from arena.workspace import files
 
 FILE = "leaderboard.md"
@@ -69,7 +70,9 @@ def write(board: Board, out: Path) -> Path:
     parts.append(escape(f"{text.method(board)} {text.marks(board)} Measured with {text.versions(board)}."))
     notes = []
     for entry in board.entries:
-        failures = [f"{r.workload} is {r.status}: {r.reason}" for r in entry.results.values() if r.failed]
+        failures = [
+            f"{r.workload} is {r.status}: {without_folders(r.reason)}" for r in entry.results.values() if r.failed
+        ]
         if remarks := text.remarks(entry):
             notes.append(f"- **{escape(entry.solution)}**: {escape('; '.join(remarks))}")
         elif failures:

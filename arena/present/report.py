@@ -12,6 +12,7 @@ from arena.outcomes.errors import UsageError, unknown, warn_once
 from arena.outcomes.result import Result
 from arena.present import markdown, plots, statement, text
 from arena.present.charts import Chart
+from arena.present.failures import without_folders
 from arena.present.origins import Repository
 from arena.present.site import Site
 from arena.workspace import files
@@ -75,6 +76,7 @@ def _engine_figures(file: Path) -> Chart | None:
 
 
 def _csv(rows: pandas.DataFrame) -> bytes:
+    rows["reason"] = rows["reason"].map(without_folders, na_action="ignore")
     words = rows.select_dtypes(exclude=["number", "bool"]).columns
     rows[words] = rows[words].map(_inert)
     rounded = rows.round(
