@@ -7,6 +7,7 @@ It needs a GPU. The model has the shape of a 1B Llama and random weights, unless
 """
 
 import argparse
+import copy
 import tempfile
 import time
 from statistics import median
@@ -18,7 +19,7 @@ import triton.language as tl
 
 import arena
 
-NEW_TOKENS = 64
+PROMPT, NEW_TOKENS = list(range(1000, 1024)), 64
 
 
 @triton.jit
@@ -85,36 +86,58 @@ def load_model(checkpoint):
         return transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes)).eval()
 
 
-def generate(model, length=24):
-    prompt = torch.arange(1000, 1000 + length, device="cuda")[None]
+def generate(model):
+    """Returns the greedy tokens, and how many came in a second. The host's launches set this pace."""
+    prompt, began = torch.tensor([PROMPT], device="cuda"), time.perf_counter()
     lengths = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
-    return model.generate(prompt, do_sample=False, pad_token_id=0, **lengths)[0, length:].tolist()
-
-
-def timed(model):
-    began = time.perf_counter()
-    tokens = generate(model)
+    tokens = model.generate(prompt, do_sample=False, pad_token_id=0, **lengths)[0, len(PROMPT) :].tolist()
     return tokens, NEW_TOKENS / (time.perf_counter() - began)
 
 
-def main(model, workspace):
-    layer, where = model.model.layers[0], {"workspace": workspace}
-    norm = arena.capture(model, type(layer.input_layernorm), problem="norm", **where)
-    with norm, arena.capture(model, type(layer.mlp), problem="mlp", **where):
+@torch.no_grad()
+def replay(model):
+    """The same with each step replayed from a CUDA graph, as in an engine. The GPU sets this pace."""
+    cache = transformers.StaticCache(model.config, len(PROMPT) + 1 + NEW_TOKENS)
+
+    def next_token(tokens):
+        return model(tokens, past_key_values=cache).logits[:, -1:].argmax(2)
+
+    token = next_token(next_token(torch.tensor([PROMPT], device="cuda")))  # a plain step first, which may compile
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        token.copy_(next_token(token))
+    steps, began = [], time.perf_counter()
+    for _ in range(NEW_TOKENS):
+        graph.replay()
+        steps.append(token.clone())
+    tokens = torch.cat(steps).flatten().tolist()
+    return tokens, NEW_TOKENS / (time.perf_counter() - began)
+
+
+def enter_kernels(model, workspace):
+    layer = model.model.layers[0]
+    norm = arena.capture(model, type(layer.input_layernorm), problem="norm", workspace=workspace)
+    with norm, arena.capture(model, type(layer.mlp), problem="mlp", workspace=workspace):
         generate(model)
     for problem, entry in {"norm": norm_with(model.config.rms_norm_eps), "mlp": fused_mlp}.items():
-        for result in arena.run(problem, solutions=[entry], **where):
+        for result in arena.run(problem, solutions=[entry], workspace=workspace):
             print(problem, result.workload, result.status, result.reason or result.latency_us or "")
 
-    before, after = [], []
-    for _ in range(4):  # in turns, since a host's speed drifts
-        before.append(timed(model))
-        with arena.apply(model, "norm", **where), arena.apply(model, "mlp", **where):
-            generate(model)  # loads the kernels
-            after.append(timed(model))
-    print("The same greedy tokens:", all(tokens == before[0][0] for tokens, _ in before + after))
-    for name, runs in ("before", before), ("after", after):
-        print(f"Tokens a second {name}: {median(speed for _, speed in runs[1:]):.1f} on {torch.cuda.get_device_name()}")
+
+def compare(model, faster, decode):
+    turns = [(decode(model), decode(faster)) for _ in range(6)]  # in turns, since a host's speed drifts
+    same = all(before == after for (before, _), (after, _) in turns)
+    before, after = (median(speed for _, speed in runs) for runs in zip(*turns[1:], strict=True))
+    print(f"{decode.__name__}: {before:.1f} tokens a second before, {after:.1f} after. The same tokens: {same}")
+
+
+def main(model, workspace):
+    enter_kernels(model, workspace)
+    faster = copy.deepcopy(model)
+    for problem in "norm", "mlp":
+        print(f"{problem} replaces {len(arena.apply(faster, problem, workspace=workspace).modules)} modules")
+    print(torch.cuda.get_device_name())
+    compare(model, faster, generate)
+    compare(model, faster, replay)
 
 
 if __name__ == "__main__":
