@@ -47,7 +47,7 @@ def masked_by_vllm(inputs: Inputs) -> Inputs:
     (rows, size), block = logits.shape, 8192
     bounds = torch.arange(rows + 1, dtype=torch.int32, device="cuda")
     _apply_grammar_bitmask_kernel[rows, -(-size // block)](
-        logits, logits.stride(0), bounds, bounds, allowed, allowed.stride(0), size, 1, block
+        logits, logits.stride(0), bounds, bounds, allowed, allowed.stride(0), size, MASK_STRIDE=1
     )
     return inputs | {"logits": logits, "allowed": None}
 
