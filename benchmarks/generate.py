@@ -1,4 +1,4 @@
-"""transformers' `generate` on a GPU, stock and with `arena.use_sampler`: the sampling step, and tokens a second."""
+"""transformers' `generate` on a GPU, in tokens a second: stock, and with `arena.use_sampler`."""
 
 import copy
 import time
@@ -6,8 +6,7 @@ from statistics import median
 from typing import Any
 
 import torch
-from common import loop_us
-from transformers import GenerationConfig, LlamaConfig, LlamaForCausalLM
+from transformers import LlamaConfig, LlamaForCausalLM
 
 import arena
 
@@ -15,18 +14,6 @@ import arena
 SHAPE = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "num_key_value_heads": 8}
 SETTINGS = {"do_sample": True, "temperature": 0.7, "top_k": 50, "top_p": 0.9}
 VOCAB_SIZE, TOKENS = 128256, 32
-
-
-def step_us(model: Any, prompts: torch.Tensor) -> float:
-    """From the model's logits to tokens, as the loop of `generate` does it."""
-    config, logits = GenerationConfig(**SETTINGS), model(prompts).logits[:, -1]
-    processors = model._get_logits_processor(generation_config=config)
-
-    def step() -> torch.Tensor:
-        scores = processors(prompts, logits.to(copy=True, dtype=torch.float32))
-        return scores.softmax(1).multinomial(1) if config.do_sample else scores.argmax(1)
-
-    return loop_us(step, calls=20)
 
 
 def tokens_a_second(model: Any, prompts: torch.Tensor) -> float:
@@ -42,12 +29,11 @@ def main() -> None:
     with torch.device("cuda"):
         stock = LlamaForCausalLM(LlamaConfig(vocab_size=VOCAB_SIZE, eos_token_id=None, **SHAPE)).bfloat16().eval()
     models = stock, arena.use_sampler(copy.deepcopy(stock))
-    print(torch.cuda.get_device_name(), "\nbatch: µs a sampling step (stock, ours); tokens a second (stock, ours)")
+    print(torch.cuda.get_device_name(), "\nbatch: tokens a second (stock, ours)")
     for batch_size in 1, 64, 256:
         prompts = torch.randint(VOCAB_SIZE, (batch_size, 8), device="cuda")
         in_turns = [[tokens_a_second(model, prompts) for model in models] for _ in range(4)][1:]
-        figures = [step_us(model, prompts) for model in models] + [median(own) for own in zip(*in_turns, strict=True)]
-        print(f"{batch_size}:", *(f"{figure:.0f}" for figure in figures), flush=True)
+        print(f"{batch_size}:", *(f"{median(own):.0f}" for own in zip(*in_turns, strict=True)), flush=True)
 
 
 if __name__ == "__main__":

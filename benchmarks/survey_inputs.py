@@ -29,7 +29,7 @@ SAMPLERS = [
 # Top-k must list many tokens of each row, and more rows wait for the GPU.
 LONG_LISTS = [
     *(_sampler(b, k, p, rows="flat") for b, k, p in [(40, 700, 0.5), (128, 513, 0.9), (200, 1000, 0.9)]),
-    *(_sampler(b, k, 0.9, rows="coarse") for b, k in [(128, 50), (64, 1000)]),
+    *(_sampler(b, k, 0.9, rows="coarse") for b, k in [(128, 50), (64, 1000), (8, 4000), (32, 20000)]),
 ]
 
 FROM_LOGITS = [

@@ -1,8 +1,7 @@
 // Split-KV attention over a paged cache, for a few new tokens of each sequence. It plans itself.
 //
-// A block finds its piece of a sequence from the lengths alone, and attends to it for one cache head. The last pieces
-// of a sequence merge the partial results. A block waits only for blocks that have started, so any number of
-// multiprocessors will do.
+// A block finds its piece of a sequence from the lengths alone, and attends to it for one cache head. The last pieces of a
+// sequence merge the partial results. A block waits only for blocks that have started, so any number of multiprocessors will do.
 //
 // The launcher defines THREADS, PAGE (tokens: 1, or a multiple of 16), TYPE, HEAD (its dimensions), WIDTH (64, 128 or 256),
 // FLOAT8, FLOAT8_QUERY, CAPPED, KV_HEADS, GROUP (query heads for each cache head), QUERIES (new tokens; with RAGGED, the

@@ -1,8 +1,7 @@
 // Merging partial results, in slices of four dimensions of one row.
 //
-// Between blocks a slice travels as 16 bytes through a mailbox in global memory. Its last word is
-// inverted, and no arithmetic produces all ones. So 0 means "not here yet", and there is no fence.
-// The reader empties the mailbox again.
+// Between blocks a slice travels as 16 bytes through a mailbox in global memory. Its last word is inverted, and no
+// arithmetic produces all ones. So 0 means "not here yet", and there is no fence. The reader empties the mailbox again.
 #pragma once
 
 #include "attend.cuh"
@@ -105,9 +104,8 @@ __device__ void receive(Slice (&slices)[N], uint4* mailboxes, int count, int str
   }
 }
 
-// The last 2^log_count pieces of a sequence each merge a share of the slices. That is safe only once the very last
-// has started. So it takes a ticket for each share as it starts, and the share's own piece takes one as it ends:
-// whichever comes second does the work.
+// The last 2^log_count pieces of a sequence each merge a share of the slices, which is safe only once the very last has started.
+// So it takes a ticket for each share as it starts, and the share's own piece takes one as it ends. The second does the work.
 struct Mergers {
   int log_count, count, mine;  // `mine` is negative for an earlier piece
   unsigned* tickets;

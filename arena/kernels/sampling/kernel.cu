@@ -2,8 +2,7 @@
 //
 // A cluster of blocks streams a row and leaves the maximum and the sum of each of its groups with its first block,
 // the leader. That one finishes, and rereads only the groups that can matter. In a flat row those are many, and the other
-// blocks stay to help, or leave their largest tokens.
-// Both filters judge a token by the strictly larger ones, so ties at a cut stay.
+// blocks stay to help, or leave their largest tokens. Both filters judge a token by the strictly larger ones, so ties stay.
 //
 // The launcher defines TOP_K, TOP_P, THREADS, CLUSTER, LINES (128-byte lines a group), ALIGNED, LISTED_TOKENS and
 // CROWDED (top-k, with more clusters than the GPU runs at once).

@@ -27,15 +27,26 @@ struct Filter {
     least_allowance = p * (k == EVERY_TOKEN ? in_bin.heaviest : above_bin.maxima.mass);
   }
 
-  // Narrows the allowance by one step of a search for the k-th largest token. Each step makes it likely that no further
-  // one is needed. High levels reread less, so it goes down by a third of the way, or by two octaves.
+  // The token in [low, high) that is nearest to a level, out of the maxima and the row's first few. Else the level itself.
+  __device__ int token_near(Probs row, int level, Shared& s) const {
+    float tokens[] = {row.at_unbranched(threadIdx.x), s.summary[threadIdx.x].x, s.summary[THREADS + threadIdx.x].x};
+    unsigned nearest = ~0u;  // twice the distance, plus 1 if it lies below
+    for (float token : tokens)
+      if (int bits = __float_as_int(token); low <= bits && bits < high) nearest = min(nearest, 2u * abs(bits - level) + (bits < level));
+    nearest = __reduce_min_sync(FULL_WARP, across_warps<WARPS>(__reduce_min_sync(FULL_WARP, nearest), s.extremes));
+    return nearest == ~0u ? level : nearest % 2 ? level - nearest / 2 : level + nearest / 2;
+  }
+
+  // Narrows the allowance by one step of a search for the k-th largest token. High levels reread less, so it goes down by
+  // a third of the way, or by two octaves. It tries tokens' own values, since ties at the cut would take it to the last bit.
   __device__ void tighten(Probs row, float bar, Shared& s) {
-    bool settled = high - low <= 1;
-    int level = settled ? low : high - min((high - low + 2) / 3, 2 << 23);
+    int step = min((high - low + 2) / 3, 2 << 23);
+    int level = high - low <= 1 ? low : max(token_near(row, high - step, s), low + 1);
     float below = just_below(__int_as_float(level));
     CountAndMass reaching = weigh_alone(row, below, bar > below ? Reading::ALL : Reading::UNCLEAR, s);
-    if (settled || reaching.count <= k) high = level, least_allowance = p * reaching.mass;
-    if (settled || reaching.count >= k) low = level, most_allowance = p * reaching.mass;
+    bool is_cut = level == low || (level == high - 1 && reaching.count >= k);
+    if (is_cut || reaching.count <= k) high = level, least_allowance = p * reaching.mass;
+    if (is_cut || reaching.count >= k) low = level, most_allowance = p * reaching.mass;
   }
 };
 

@@ -48,8 +48,7 @@ __device__ float maximum(const float (&v)[N]) {
   return __int_as_float(ordered(__reduce_max_sync(FULL_WARP, ordered(__float_as_int(top)))));
 }
 
-// A softmax's denominator, as the largest logit and the sum relative to it. One log-sum would round the
-// sum away at a low temperature.
+// A softmax's denominator, as the largest logit and the sum relative to it. One log-sum would lose the sum at a low temperature.
 struct __align__(8) Softmax {
   float top, sum;
 
