@@ -29,8 +29,11 @@ SAMPLERS = [
 # Top-k must list many tokens of each row, and more rows wait for the GPU.
 LONG_LISTS = [
     *(_sampler(b, k, p, rows="flat") for b, k, p in [(40, 700, 0.5), (128, 513, 0.9), (200, 1000, 0.9)]),
-    *(_sampler(b, k, 0.9, rows="coarse") for b, k in [(128, 50), (64, 1000), (8, 4000), (32, 20000)]),
+    *(_sampler(b, k, 0.9, rows="coarse") for b, k in [(128, 50), (64, 1000)]),
 ]
+
+# Top-p needs the mass that top-k keeps, and the cut lies among thousands of ties.
+TIED_CUTS = [_sampler(b, k, 0.9, rows="coarse") for b, k in [(8, 4000), (32, 20000)]]
 
 FROM_LOGITS = [
     *SAMPLERS,
@@ -156,7 +159,7 @@ INPUTS = {
     "paged_attention": BLOCK_TABLES,
     "top_k_sampling": _without("p", SAMPLERS + LONG_LISTS),
     "top_p_sampling": _without("k", SAMPLERS),
-    "top_k_top_p_sampling": SAMPLERS + LONG_LISTS,
+    "top_k_top_p_sampling": SAMPLERS + LONG_LISTS + TIED_CUTS,
     "top_k_per_row_decode": INDICES,
     "gqa_paged_decode": PAGE_LISTS,
     "fused_mm_sampling": FUSED,
