@@ -17,6 +17,7 @@ from arena.processes.process import ForkServer
 from arena.workspace import copying, files
 
 TESTS = Path(__file__).parent
+CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")  # the first starts much sooner
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")

@@ -9,14 +9,13 @@ from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 import pytest
+from conftest import CHROMIUM
 from test_server import RIGHT, Server
 
 from arena.serve import archives, client
 from arena.serve.limits import Limits, Refusal
 
-needs_programs = pytest.mark.skipif(
-    not (shutil.which("chromium") and shutil.which("bwrap")), reason="needs chromium and bubblewrap"
-)
+needs_programs = pytest.mark.skipif(not (CHROMIUM and shutil.which("bwrap")), reason="needs chromium and bubblewrap")
 HOSTILE = "</textarea><img src=x onerror=alert(1)>"
 ENDLESS = "import time\ntime.sleep(100)\n"
 
@@ -51,7 +50,7 @@ def visit(server):
         return page
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
         yield opened
     assert surprises == []
 

@@ -1,10 +1,10 @@
 import csv
-import shutil
 import subprocess
 from xml.etree import ElementTree
 
 import pytest
 import records
+from conftest import CHROMIUM
 
 import arena
 from arena.boards import headline
@@ -139,7 +139,7 @@ def test_the_csv_has_the_floor_of_the_board(submit, workspace, cli):
         assert {row["floor_us"] for row in csv.DictReader(file) if row["kind"] == "timed"} == {"10.2"}
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
+@pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
 @pytest.mark.parametrize("width", [390, 1280])
 def test_a_reader_finds_who_wins_why_one_fails_and_how_to_enter(site, width):
     from playwright.sync_api import sync_playwright
@@ -154,7 +154,7 @@ def test_a_reader_finds_who_wins_why_one_fails_and_how_to_enter(site, width):
             link.click()
 
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        browser = playwright.chromium.launch(executable_path=CHROMIUM)
         page, surprises = browser.new_page(viewport={"width": width, "height": 700}), []
         page.on("dialog", surprises.append)
         page.on("pageerror", surprises.append)
