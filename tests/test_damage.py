@@ -58,7 +58,7 @@ def places(value, path=()):
     return [found for key, item in items for found in [(*path, key), *places(item, (*path, key))]]
 
 
-@settings(max_examples=30, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(data=st.data())
 def test_no_value_in_a_record_stops_the_report(submit, workspace, cli, data):
     draws = Draws(count=9, detectable_bias=0.5, frequencies=[Frequency("1", 4, 4.5)], allowed=[(1, 8)])

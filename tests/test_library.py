@@ -69,7 +69,9 @@ def test_every_tensor_argument_is_checked(name, device):
                     call(problem, getattr(kernels, name), inputs | {argument: replacement})
 
 
-@pytest.mark.parametrize(("major", "minor", "limit"), [(8, 6, 101376), (10, 0, 232448), (12, 0, 101376)])
+@pytest.mark.parametrize(
+    ("major", "minor", "limit"), [(8, 0, 166912), (8, 6, 101376), (8, 9, 101376), (10, 0, 232448), (12, 0, 101376)]
+)
 def test_on_other_gpus_each_kernel_fits_or_the_library_falls_back(major, minor, limit):
     command = [sys.executable, Path(__file__).with_name("other_gpu.py"), str(major), str(minor), str(limit)]
     found = json.loads(subprocess.check_output(command))
