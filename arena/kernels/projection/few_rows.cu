@@ -1,7 +1,8 @@
 // One sample for each of up to 16 hidden states, which stay in shared memory.
 //
-// A team of warps loads eight whole rows of weights straight into matrix operands, and its first warp adds their shares and gives
-// each logit a Gumbel. Blocks take their tasks from a counter, so they read one narrow window of memory and all end together.
+// A team of warps loads eight whole rows of weights straight into matrix operands, and its first warp adds their shares and
+// gives each logit a Gumbel. Blocks take their tasks from a counter. So the GPU reads one narrow window of memory, front
+// to back, and all blocks end together.
 //
 // The launcher defines THREADS, TEAM (warps), LOADS (of 16 bytes, for a thread's task), SETS (of eight states), GREEDY and LOGITS.
 

@@ -2,8 +2,9 @@
 //
 // The blocks of a cluster share a row. They agree on a range of keys that holds the cut, add up their histograms of it,
 // and each writes its own columns above the cut's bin. The leader ranks the few inside that bin.
-// A row of one round stays in registers. Of a longer one each block keeps the candidates that reach a sampled threshold,
-// and reads the row again only if they prove too few or too many. Only the blocks of one cluster wait for each other.
+// A row of one round stays in registers. Of a longer one each block keeps the candidates that reach a sampled
+// threshold, and reads the row again only if they prove too few or too many. Only the blocks of one cluster wait for
+// each other, and the GPU runs those together.
 //
 // The launcher defines THREADS, CLUSTER, LOADS (of 16 bytes, for a thread in one round), CAPACITY, ALIGNED and
 // SHORT (no row is longer than one round).
