@@ -15,7 +15,7 @@ def row(problem: str) -> str:
     found = headline.of(board)
     if not found or found.winner.solution != f"cuda_{problem}":
         return f"| `{problem}` | our kernel does not lead a current board |"
-    authors = dict.fromkeys(rival.author + "†" * (not rival.on_board) for rival in found.rivals.values())
+    authors = dict.fromkeys(rival.author + "†" * (not rival.on_board) for rival in found.best_rivals.values())
     cells = [f"`{problem}`", ", ".join(authors), f"{found.speed_up:.2f}", f"{min(found.gains.values()):.2f}"]
     return f"| {' | '.join([*cells, f'{found.winner.score:.1%}', *surveyed(problem)])} |"
 

@@ -200,7 +200,7 @@ def test_a_headline_leaves_out_or_names_a_doubtful_rival(submit, workspace, fiel
     records.save_pass(workspace / "results", submit("winner").name, 20.0, author="Us")
     records.save(workspace / "results", records.make(submit("rival").name, **{"latency": 40.0} | fields))
     lead = headline.of(arena.leaderboard("toy")[0])
-    assert (text.caveats(lead) if lead.rivals else None) == words
+    assert (text.caveats(lead) if lead.best_rivals else None) == words
 
 
 def test_every_headline_says_that_its_rival_fails_elsewhere(submit, workspace, cli):

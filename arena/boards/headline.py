@@ -26,31 +26,31 @@ class Rival(NamedTuple):
 
 class Lead(NamedTuple):
     winner: Entry
-    rivals: dict[str, Rival]  # the best on each workload that has one
+    best_rivals: dict[str, Rival]  # on each workload that has one
 
     @property
     def gains(self) -> dict[str, float]:
-        return {name: self.rivals[name].latency_us / latency for name, latency in self._latencies.items()}
+        return {name: self.best_rivals[name].latency_us / latency for name, latency in self._latencies.items()}
 
     @property
     def speed_up(self) -> float | None:
-        times = {name: rival.latency_us for name, rival in self.rivals.items()}
+        times = {name: rival.latency_us for name, rival in self.best_rivals.items()}
         return scoring.speed_up(times, self._latencies) if times else None
 
     @property
     def has_off_board(self) -> bool:
-        return not all(rival.on_board for rival in self.rivals.values())
+        return not all(rival.on_board for rival in self.best_rivals.values())
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(rival.label for rival in self.rivals.values()))
+        return list(dict.fromkeys(rival.label for rival in self.best_rivals.values()))
 
     def doubted(self, doubt: str) -> list[str]:
-        return list(dict.fromkeys(rival.name for rival in self.rivals.values() if doubt in rival.doubts))
+        return list(dict.fromkeys(rival.name for rival in self.best_rivals.values() if doubt in rival.doubts))
 
     @property
     def _latencies(self) -> dict[str, float]:
-        return {name: latency for name in self.rivals if (latency := self.winner.latency_us(name))}
+        return {name: latency for name in self.best_rivals if (latency := self.winner.latency_us(name))}
 
 
 def of(board: Board) -> Lead | None:

@@ -59,9 +59,9 @@ def label(board: Board | Result) -> str:
 
 def _against_rivals(lead: headline.Lead | None, entry: Entry, workload: str) -> dict[str, Any]:
     """Against the winner's best rival. The headline is the geometric mean of the winner's speed-ups."""
-    if not (lead and workload in lead.rivals and (latency := entry.latency_us(workload))):
+    if not (lead and workload in lead.best_rivals and (latency := entry.latency_us(workload))):
         return {}
-    rival = lead.rivals[workload]
+    rival = lead.best_rivals[workload]
     found = {"best_rival": rival.name, "best_rival_us": rival.latency_us, "speed_up": rival.latency_us / latency}
     return found | {"headline_speed_up": lead.speed_up if entry is lead.winner else None}
 

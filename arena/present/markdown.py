@@ -64,7 +64,7 @@ def write_overview(boards: Sequence[Board], out: Path) -> None:
 def write(board: Board, out: Path) -> Path:
     folder, lead = out / folder_of(board), headline.of(board)
     terms = ["floor", "score", "rank", "graph-safe", *["planning"] * text.has_plans(board)]
-    terms += ["speed-up", *["off the board"] * lead.has_off_board] if lead and lead.rivals else []
+    terms += ["speed-up", *["off the board"] * lead.has_off_board] if lead and lead.best_rivals else []
     parts = [f"# {escape(text.title(board))}", escape(text.headline(board, lead)) if lead else ""]
     parts += [table(*text.grid(board), left=2), escape(text.defined(*terms))]
     parts.append(escape(f"{text.method(board)} {text.marks(board)} Measured with {text.versions(board)}."))

@@ -32,7 +32,7 @@ def of_board(
     """Speed-ups are over the baseline, or else over the fastest rival."""
     floors = dict(list(board.floors_us.items())[:MOST_WORKLOADS])
     timed = [entry for entry in board.entries if any(map(entry.latency_us, floors))]
-    rivals = lead.rivals if lead else {}
+    rivals = lead.best_rivals if lead else {}
     wanted = {rival.name for rival in rivals.values()} | {entry.solution for entry in (*timed[:3], baseline) if entry}
     chosen = sorted(timed, key=lambda entry: entry.solution not in wanted)[:MOST_SHOWN]
     shown = [entry for entry in timed if entry in chosen]

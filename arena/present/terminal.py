@@ -171,7 +171,7 @@ def board(whole: Board) -> None:
             say(one_line(f"{entry.solution}: {'; '.join(notes)}"))
     if idle:
         say(one_line(f"Not timed: {', '.join(idle)}"))
-    if (lead := headline.of(shown)) and lead.rivals:
+    if (lead := headline.of(shown)) and lead.best_rivals:
         say(one_line(text.headline(shown, lead)))
     say(Text(f"{text.method(shown)} {text.defined('floor', 'score', 'graph-safe')}", "dim"))
 

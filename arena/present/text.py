@@ -116,14 +116,14 @@ def byline(board: Board, lead: Lead) -> str:
     return f" ({lead.winner.author})" * bool(lead.winner.author) + f", level with {some(level)}" * bool(level)
 
 
-def rivals(lead: Lead) -> str:
+def rival_names(lead: Lead) -> str:
     *others, last = lead.names
     return f"the best of {some(others)} and {last}" if others else last
 
 
 def headline(board: Board, lead: Lead) -> str:
     start = f"{lead.winner.solution}{byline(board, lead)} leads, at {lead.winner.score:.1%} of the floor."
-    gain = f"Its speed-up is {times(lead.speed_up)} over {rivals(lead)}." if lead.rivals else ""
+    gain = f"Its speed-up is {times(lead.speed_up)} over {rival_names(lead)}." if lead.best_rivals else ""
     return " ".join(filter(None, [start, gain, caveats(lead)]))
 
 
