@@ -8,7 +8,7 @@ from conftest import CHROMIUM
 
 import arena
 from arena.boards import headline
-from arena.outcomes.result import Draws, Failure, Frequency
+from arena.outcomes.result import Draws, Failure, Frequency, Timing
 from arena.present import charts, history, plots, text
 
 HOSTILE = "=1+1 <img src=x onerror=alert(1)> $x^$ [a](b) | \x1b[2J"
@@ -246,3 +246,14 @@ def test_a_report_names_no_folder_of_the_judges_machine(submit, workspace, cli):
     published = b"".join(file.read_bytes() for file in (workspace / "site").rglob("*.*")).decode(errors="replace")
     assert not any(word in published for word in ("home/ada", "secret plans"))
     assert all(kept in published for kept in (".../run.py", ".../table.json", "x / y / 2", "https://a.org/b/c"))
+
+
+def test_a_report_names_no_folder_in_the_cause_of_a_self_timed_entry(submit, workspace, cli):
+    fault = "it cannot be captured in a CUDA graph: no such file: '/home/ada/table.json'"
+    timing = Timing(
+        clock="self-timed", calls=128, quantiles_us=(20.0,) * 5, wall_us=29, synchronises=False, graph_fault=fault
+    )
+    records.save_pass(workspace / "results", submit("mine").name, 20.0, timing=timing)
+    assert cli("report --out site").code == 0
+    published = b"".join(file.read_bytes() for file in (workspace / "site").rglob("*.*"))
+    assert b"home/ada" not in published and b".../table.json" in published

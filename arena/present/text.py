@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from arena.boards.headline import DISTURBED, FAILS, OTHER_RUN, UNDER_FLOOR, Lead
 from arena.boards.ranking import Board, Entry
 from arena.outcomes.result import Kernels, Result, Settings
+from arena.present.failures import without_folders
 from arena.workspace.problem import CPU_INPUT_BYTES
 
 if TYPE_CHECKING:
@@ -231,7 +232,7 @@ def remarks(entry: Entry) -> list[str]:
         found.append("no kernel of its own")
     if faulty := sorted((t for t in timings if t.graph_fault), key=lambda timing: timing.clock != "self-timed"):
         what = "° self-timed, since" if faulty[0].clock == "self-timed" else "not graph-safe:"
-        found.append(f"{what} {faulty[0].graph_fault}")
+        found.append(f"{what} {without_folders(faulty[0].graph_fault)}")
     return found + sorted({f"~ noisy: {timing.noisy}" for timing in timings if timing.noisy})
 
 
